@@ -1,0 +1,94 @@
+"""Weighted sums of covariates along which the target curves, as in projection pursuit."""
+
+import numpy as np
+
+from jaxeif.learners.formulas import kernels, ridge
+from jaxeif.learners.formulas.regression import Regression, linearise
+from jaxeif.learners.formulas.ridge import Group
+from jaxeif.learners.formulas.screen import Menu
+from jaxeif.learners.formulas.terms import CONSTANT, DIRECTIONS, SCRATCH, Gate
+
+LINEAR_FEE = 2.0
+NUDGE = 0.05
+FEE = 2.0
+
+
+def with_directions(regression: Regression, menu: Menu) -> tuple[Regression, Menu]:
+    """A linear regression and its menu, with directions for the search to use.
+
+    The first is the linear fit. The others are principal Hessian directions: the leading
+    eigenvectors of the covariates' second moments, weighted by the residuals.
+    """
+    formula, width = regression.formula, regression.formula.width
+    lines = np.flatnonzero(regression.groups == Group.LINES)
+    if len(lines) < 2:
+        return regression, menu
+    problems, loss = linearise(regression.sample.blocks, formula)
+    blocks = [
+        block._replace(weights=problem.residuals, logistic=np.False_)
+        for block, problem in zip(regression.sample.blocks, problems, strict=True)
+    ]
+    hessian = linearise(blocks, formula)[1].gram[:width, :width]
+    moments = loss.gram[:width, :width] / loss.gram[CONSTANT, CONSTANT]
+
+    directions = np.zeros((DIRECTIONS, width))
+    values, vectors = np.linalg.eigh(hessian[lines[:, None], lines])
+    directions[0, lines] = formula.coefficients[lines]
+    directions[1:, lines] = vectors.T[np.argsort(-abs(values))[: DIRECTIONS - 1]]
+    directions[:, CONSTANT] = -directions @ moments[CONSTANT]
+    variances = np.einsum("di,ij,dj->d", directions, moments, directions)
+    directions /= np.sqrt(np.maximum(variances, 0) + 1e-30)[:, None]
+
+    # By chance alone, the leading eigenvector gains about twice the covariates' dimension.
+    covariance = moments[lines[:, None], lines]
+    dimension = np.trace(covariance) ** 2 / (np.square(covariance).sum() + 1e-30)
+    fees = [LINEAR_FEE] + [4 + FEE * dimension] * (DIRECTIONS - 1)
+    squares = moments.diagonal() + 1e-3
+    noise = regression.posterior.dispersion * loss.gram[CONSTANT, CONSTANT]
+    promise = (hessian**2 / np.outer(squares, squares)).max(axis=1) / noise
+    return regression.refitted(formula._replace(directions=directions)), menu._replace(
+        usable=np.append(menu.usable[:width], [True] * DIRECTIONS),
+        fees=np.append(menu.fees[:width], fees),
+        promise=np.append(promise, [1e9] + [10] * (DIRECTIONS - 1)),
+    )
+
+
+def turn(regression: Regression) -> Regression:
+    """A Gauss-Newton step for each direction that some term reads, kept if it helps."""
+    read = {gate.input for term in regression.formula.terms for gate in term}
+    for which in range(DIRECTIONS):
+        if regression.formula.width + which in read:
+            regression = min(regression, _turned(regression, which), key=lambda each: each.misfit)
+    return regression
+
+
+def _turned(regression: Regression, which: int) -> Regression:
+    """The index's derivative in a weight is the covariate times its slope along the direction."""
+    formula, posterior = regression.formula, regression.posterior
+    nudge = np.zeros_like(formula.directions)
+    nudge[which, CONSTANT] = NUDGE
+    ahead, behind = (
+        formula._replace(directions=formula.directions + each).extended([]).packed()
+        for each in (nudge, -nudge)
+    )
+    blocks = []
+    for block in regression.sample.blocks:
+        high, low = (np.asarray(kernels.evaluate(each, block.inputs)) for each in (ahead, behind))
+        inputs = np.array(block.inputs)
+        inputs[SCRATCH] = (high - low) / (2 * NUDGE)
+        blocks.append(block._replace(inputs=inputs))
+
+    lines = np.flatnonzero(regression.groups == Group.LINES)
+    lines = lines[np.argsort(-abs(formula.directions[which, lines]))[: formula.room]]
+    derivatives = [(Gate(int(line)), Gate(SCRATCH)) for line in lines]
+    loss = linearise(blocks, formula.extended(derivatives))[1]
+    # Anchored at the present weights, the prior shrinks the direction and not the step.
+    places = len(formula.coefficients) + np.arange(len(lines))
+    loss.anchor[places] = formula.directions[which, lines]
+    prior = posterior.prior.extended(
+        [Group.CONTRASTS] * len(lines), formula.room, ridge.START_VARIANCE
+    )
+    solution = ridge.solve(loss, prior, posterior.dispersion, None, rounds=5).coefficients
+    directions = formula.directions.copy()
+    directions[which, lines] = solution[places]
+    return regression.refitted(formula._replace(directions=directions))

@@ -1,0 +1,118 @@
+"""Shrinkage learned from the data, coefficient by coefficient.
+
+Coefficients have Student priors whose scale is shared within a group and set by marginal
+likelihood. Many weak effects are then pooled as in ridge regression, while a strong one escapes
+almost unshrunk: shrinkage shared by two regressions is what biases a one-step estimate.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxeif.learners.task import Floats
+
+Groups = NDArray[np.intp]
+
+PRIOR_DEGREES = 2.0
+START_VARIANCE = 0.1  # wide enough that a strong effect is not shrunk away before it is seen
+START_POOLED = 0.01
+NEW_VARIANCE = 300.0  # for a term that has just been chosen, whatever its scale
+MAX_VARIANCE = 1e4
+ROUNDING = 2e-6  # relative error of a Gram matrix summed in float32
+HYPER = 1e-3
+
+
+class Group(IntEnum):
+    """Columns whose coefficients are expected to be of like size."""
+
+    UNUSED = 0
+    INTERCEPT = 1
+    TARGETS = 2
+    LINES = 3
+    FOUND = 4
+    CURVES = 5
+    CONTRASTS = 6
+    INHERITED = 7
+
+
+class Prior(NamedTuple):
+    """Each column's group and variance, and each group's variance."""
+
+    groups: Groups
+    variances: Floats
+    pooled: Floats
+
+    @classmethod
+    def start(cls, groups: Groups) -> "Prior":
+        """The prior before any data are seen."""
+        return cls(groups, np.full(len(groups), START_VARIANCE), np.full(len(Group), START_POOLED))
+
+    def assign(self, column: int, group: Group) -> "Prior":
+        """With a column moved to `group`, all but unpenalised until the next update."""
+        groups, variances = self.groups.copy(), self.variances.copy()
+        groups[column], variances[column] = group, NEW_VARIANCE
+        return Prior(groups, variances, self.pooled)
+
+    def extended(self, groups: list[Group], room: int, variance: float) -> "Prior":
+        """With `room` more columns, the first of them in `groups`."""
+        more = np.array([*groups, *[Group.UNUSED] * room][:room])
+        variances = np.append(self.variances, np.full(room, variance))
+        return Prior(np.append(self.groups, more), variances, self.pooled)
+
+
+class Quadratic(NamedTuple):
+    """A loss to second order around the coefficients `anchor`."""
+
+    anchor: Floats
+    gram: Floats
+    score: Floats
+    loss: float
+    squares: float
+
+
+class Posterior(NamedTuple):
+    """The penalised solution. Unused columns have zeros throughout."""
+
+    coefficients: Floats
+    penalties: Floats
+    inverse: Floats  # of the penalised Gram matrix
+    dispersion: float
+    prior: Prior  # updated, for the next solution
+
+
+def solve(
+    loss: Quadratic, prior: Prior, dispersion: float, size: float | None, rounds: int
+) -> Posterior:
+    """Alternate between the coefficients and MacKay's updates of their variances.
+
+    The dispersion is re-estimated when `size`, the effective number of rows, is given.
+    """
+    used = np.flatnonzero(prior.groups)
+    gram, score, anchor = loss.gram[used[:, None], used], loss.score[used], loss.anchor[used]
+    groups, variances, pooled = prior.groups[used], prior.variances[used], prior.pooled
+    for _ in range(rounds):
+        variances[0] = MAX_VARIANCE  # the intercept
+        penalties = dispersion / variances
+        inverse = np.linalg.inv(gram + np.diag(penalties + ROUNDING * gram.diagonal()))
+        step = inverse @ (score - penalties * anchor)
+        squared = (anchor + step) ** 2
+        freedom = np.maximum(1 - inverse.diagonal() * penalties, 1e-9)
+        if size is not None:
+            left = max(loss.squares - step @ (2 * score - gram @ step), 1e-4 * loss.squares)
+            dispersion = left / (max(1 - freedom.sum() / size, 0.1) * gram[0, 0]) + 1e-7
+        signal = np.bincount(groups, squared / variances, len(Group))
+        growth = (signal + HYPER) / (np.bincount(groups, freedom, len(Group)) + HYPER)
+        pooled = np.minimum(pooled * growth, MAX_VARIANCE)
+        variances = (squared + PRIOR_DEGREES * pooled[groups]) / (freedom + PRIOR_DEGREES)
+        variances = np.minimum(variances, MAX_VARIANCE)
+
+    full, full_inverse = np.zeros((3, len(loss.score))), np.zeros_like(loss.gram)
+    full[:, used], full_inverse[used[:, None], used] = (
+        (anchor + step, penalties, variances),
+        inverse,
+    )
+    return Posterior(
+        full[0], full[1], full_inverse, dispersion, Prior(prior.groups, full[2], pooled)
+    )

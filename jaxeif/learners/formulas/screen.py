@@ -1,0 +1,99 @@
+"""Where to look for the next term: a cheap test of many parents against every input."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeif.learners.covariates import NORMAL_KNOTS
+from jaxeif.learners.formulas import kernels
+from jaxeif.learners.formulas.gates import Candidate
+from jaxeif.learners.formulas.regression import Regression
+from jaxeif.learners.formulas.ridge import Group
+from jaxeif.learners.formulas.terms import CONSTANT, MAX_GATES, Gate, without_gate
+from jaxeif.learners.task import Floats, Mask
+
+PARENTS = 24
+BASE_PENALTY = 2.0
+RIVAL_PENALTY = 2.0
+FLOOR = 0.5  # share of its penalty that the screen must see in a product
+STRONG = 30.0  # squared t statistic from which a term gets relatives
+RELATIVE_PENALTY = 8.0
+
+Lead = tuple[Candidate, Floats]  # a parent and an input, with the knots to try
+
+
+class Menu(NamedTuple):
+    """What the search knows of each input and direction."""
+
+    usable: Mask
+    curved: Mask
+    knots: Floats  # (inputs, levels)
+    fees: Floats  # penalty for first using it, when it was itself fitted to the target
+    promise: Floats  # evidence that it takes part in some product
+
+
+def screened(regression: Regression, menu: Menu, count: int) -> list[Lead]:
+    """The products most likely to explain the residuals, best first."""
+    formula = regression.formula
+    usable = np.append(menu.usable, [0 < len(term) < MAX_GATES for term in formula.terms])
+    usable[CONSTANT] = True
+    priority = regression.strengths + 20 * np.isin(regression.groups, (Group.FOUND, Group.TARGETS))
+    priority[: len(menu.promise)] += menu.promise
+    priority[CONSTANT] = np.inf
+    parents = np.argsort(-np.where(usable, priority, -1))[:PARENTS]
+    products = (parents != CONSTANT)[:, None]
+
+    fees = np.append(menu.fees, np.zeros(len(formula.terms)))
+    fees[[gate.input for term in formula.terms for gate in term]] = 0
+    # Twice the log of the number of rivals is about the largest gain that chance gives.
+    inputs = menu.usable.sum()
+    rivals = inputs * np.where(products, min(inputs, PARENTS), 1)
+    rivalry = (
+        BASE_PENALTY + RIVAL_PENALTY * np.log(rivals) + fees[parents, None] + fees[: len(menu.fees)]
+    )
+
+    allowed = usable[parents, None] & menu.usable & (products | menu.curved)
+    worths = allowed * _evidence(regression, menu, parents) / rivalry
+    best = np.unravel_index(np.argsort(-worths, axis=None)[:count], worths.shape)
+    return [
+        (
+            Candidate(
+                formula.term_at(int(parents[place])), Gate(int(source)), rivalry[place, source]
+            ),
+            menu.knots[source],
+        )
+        for place, source in zip(*best, strict=True)
+        if worths[place, source] > FLOOR
+    ]
+
+
+def relatives(regression: Regression, count: int) -> list[Lead]:
+    """Strong terms with their sharpest gate chosen afresh nearby, for fine detail."""
+    leads, strengths = [], regression.strengths
+    for column in regression.found:
+        term = regression.formula.term_at(column)
+        place = int(np.argmax([abs(gate.sharpness) for gate in term]))
+        sharpness = abs(term[place].sharpness)
+        if strengths[column] > STRONG and 0 < sharpness < 300:
+            knots = term[place].knot + NORMAL_KNOTS * min(0.7 / sharpness, 1)
+            leads.append(
+                (Candidate(without_gate(term, place), term[place], RELATIVE_PENALTY), knots)
+            )
+    return sorted(leads, key=lambda lead: -abs(lead[0].gate.sharpness))[:count]
+
+
+def _evidence(regression: Regression, menu: Menu, parents: np.ndarray) -> Floats:
+    """(parents, inputs): the larger of a score test for a line and one across the input's bins."""
+    gram, dispersion = regression.loss.gram, regression.posterior.dispersion
+    centres = gram[CONSTANT, parents] / gram[CONSTANT, CONSTANT] * (parents != CONSTANT)
+    sums = regression.sums(
+        kernels.screen, regression.step, dispersion, parents, centres, menu.knots
+    )
+    lines, squares, above = (each.reshape(2, len(parents), len(menu.knots), -1) for each in sums)
+    bins = np.concatenate([lines[:, :, CONSTANT, None] - above[..., :1], above], axis=-1)
+    bins[..., 1:-1] -= above[..., 1:]
+    tiny = 0.01 * dispersion
+    across_bins = (bins[0] ** 2 / (abs(bins[1]) + tiny)).sum(axis=-1)
+    along_line = (lines[0] ** 2 / (squares[1] + tiny))[..., 0]
+    # Eight degrees of freedom, mapped to about the scale of one.
+    return np.asarray(np.maximum(along_line, menu.curved * (0.8 * across_bins - 6)))

@@ -1,0 +1,94 @@
+"""Stepwise search for terms: add the best product of a term and a gate, then tidy up."""
+
+import numpy as np
+
+from jaxeif.learners.formulas import gates, kernels
+from jaxeif.learners.formulas.directions import turn
+from jaxeif.learners.formulas.polish import polish
+from jaxeif.learners.formulas.regression import Regression
+from jaxeif.learners.formulas.screen import Lead, Menu, relatives, screened
+from jaxeif.learners.formulas.terms import with_gate, without_gate
+
+SHORTLIST = 4
+BURST = 10  # terms added between tidyings
+MAX_CYCLES = 6
+KEEP = 6.0  # squared t statistic below which a term is dropped again
+AGAIN = 8.0  # gain from tidying that makes another search worthwhile
+HOPE = 0.7
+CLOSE = 0.8
+SHARP = 2.0
+
+
+def search(regression: Regression, menu: Menu) -> Regression:
+    """Grow and tidy the formula in turn until neither pays."""
+    for _ in range(MAX_CYCLES):
+        added = 0
+        while added < BURST and (grown := _grow(regression, menu)) is not None:
+            regression, added = grown, added + 1
+        if not added:
+            break
+        misfit, regression = regression.misfit, tidy(regression)
+        gain = 2 * (misfit - regression.misfit) / regression.posterior.dispersion
+        if added < BURST and gain < AGAIN:
+            break
+    return regression
+
+
+def tidy(regression: Regression) -> Regression:
+    """Drop the terms that later ones made needless, and retune the rest."""
+    regression = polish(turn(_prune(regression)))
+    # A step is flat almost everywhere, so derivatives cannot place it.
+    for column in regression.found:
+        for place, gate in enumerate(regression.formula.term_at(column)):
+            if abs(gate.sharpness) > SHARP and not gate.sloped:
+                term = regression.formula.term_at(column)
+                start = gates.Candidate(without_gate(term, place), gate, rivalry=1)
+                moved = gates.refine(regression, start, replacing=column).gate
+                if moved != gate:
+                    regression = regression.with_terms({column: with_gate(term, place, moved)})
+    return _prune(regression)
+
+
+def _grow(regression: Regression, menu: Menu) -> Regression | None:
+    if all(regression.formula.terms):
+        return None
+    leads = screened(regression, menu, 2 * SHORTLIST)
+    return _add_best(regression, menu, leads[:SHORTLIST]) or _add_best(
+        regression, menu, leads[SHORTLIST:] + relatives(regression, SHORTLIST)
+    )
+
+
+def _add_best(regression: Regression, menu: Menu, leads: list[Lead]) -> Regression | None:
+    """The regression with the best term that the leads give, if it is worth its penalty."""
+    rough = [
+        gates.coarse(regression, start, knots, menu.curved[start.gate.input])
+        for start, knots in leads
+    ]
+    rough = sorted((each for each in rough if each.worth > HOPE), key=lambda each: -each.worth)
+    refined = [
+        gates.refine(regression, each) for each in rough[:2] if each.worth > CLOSE * rough[0].worth
+    ]
+    best = max(refined, key=lambda each: each.worth, default=None)
+    if best is None or best.worth < 1:
+        return None
+    formula = regression.formula
+    free = [column for column, term in enumerate(formula.terms, formula.first_term) if not term]
+    terms = dict(zip(free, best.terms, strict=False))
+    grown = regression.with_terms(terms, steps=1)
+    if best.worth * _robust_share(grown, list(terms), regression.posterior.dispersion) < 1:
+        return None
+    return grown.refitted(grown.formula) if grown.sample.logistic else grown
+
+
+def _robust_share(grown: Regression, columns: list[int], dispersion: float) -> float:
+    """The share of new columns' gain that remains when the noise may vary from row to row."""
+    inverse = grown.posterior.inverse[:, columns]
+    step = inverse @ np.linalg.solve(inverse[columns], grown.formula.coefficients[columns])
+    (variance,) = grown.sums(kernels.score_variance, step, dispersion)
+    return min(1.0, float(dispersion * (step @ grown.loss.gram @ step) / (variance + 1e-30)))
+
+
+def _prune(regression: Regression) -> Regression:
+    while (found := regression.found) and regression.strengths[found[-1]] < KEEP:
+        regression = regression.with_terms({found[-1]: ()})
+    return regression

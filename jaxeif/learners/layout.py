@@ -1,0 +1,81 @@
+"""What a family's formula and net read: covariates, the target's codes, and an earlier fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeif.learners.covariates import NORMAL_KNOTS, Scaling, Singles
+from jaxeif.learners.device import round_up
+from jaxeif.learners.formulas.ridge import Group, Groups
+from jaxeif.learners.formulas.screen import Menu
+from jaxeif.learners.formulas.terms import CONSTANT, DIRECTIONS, SCRATCH, Gate, Term
+
+GUIDE = SCRATCH + 1  # the fitted index of the task's first family
+FIRST_COVARIATE = GUIDE + 1
+MAX_CONTRASTS = 256
+CURVES = 1
+INHERIT = 1
+
+
+def padded_width(covariates: int, targets: int) -> int:
+    """A number of inputs that holds them all, and that like tasks share."""
+    needed = max(16, FIRST_COVARIATE + covariates + targets)
+    return round_up(needed, 1 if needed <= 64 else 4)
+
+
+class Layout(NamedTuple):
+    """The order of the inputs: constant, scratch, guide, covariates, codes, padding."""
+
+    scaling: Scaling
+    codes: Singles  # (codes, targets)
+    width: int
+    guided: bool
+
+    @property
+    def covariates(self) -> slice:
+        """Where the covariates lie."""
+        return slice(FIRST_COVARIATE, FIRST_COVARIATE + len(self.scaling.centre))
+
+    def inputs(self, covariates: Singles, codes: Singles, guide: Singles | float) -> Singles:
+        """(inputs, points). Codes may be one column, for all points."""
+        inputs = np.zeros((self.width, covariates.shape[1]), np.float32)
+        inputs[CONSTANT], inputs[GUIDE], inputs[self.covariates] = 1, guide, covariates
+        inputs[self.covariates.stop :][: len(codes)] = codes
+        return inputs
+
+    def groups(self, slots: int) -> Groups:
+        """The prior group of each column of a formula that has no terms yet."""
+        groups = np.zeros(self.width + DIRECTIONS + slots, np.intp)
+        groups[CONSTANT], groups[GUIDE] = Group.INTERCEPT, Group.INHERITED * self.guided
+        groups[self.covariates] = Group.LINES * (self.scaling.high > self.scaling.low)
+        groups[self.covariates.stop :][: len(self.codes)] = Group.TARGETS * (len(self.codes) > 1)
+        return groups
+
+    def menu(self) -> Menu:
+        """What the search may build on, before any direction is known."""
+        usable = self.groups(0) > Group.INTERCEPT
+        knots = np.tile(NORMAL_KNOTS, (len(usable), 1))
+        curved = self.groups(0) != Group.TARGETS
+        knots[self.covariates], curved[self.covariates] = self.scaling.knots, self.scaling.curved
+        return Menu(usable, curved, knots, np.zeros(len(usable)), np.zeros(len(usable)))
+
+    def weak_terms(self, inherited: list[Term]) -> list[tuple[Term, Group]]:
+        """Terms too weak to find one by one, which may still matter together.
+
+        They are the first family's terms, since whatever shapes the outcome may confound; each
+        covariate's slope by target; and a bend in each covariate.
+        """
+        stop, count = self.covariates.stop, len(self.codes)
+        lines = np.flatnonzero(self.groups(0) == Group.LINES).tolist()
+        shared = dict.fromkeys(
+            tuple(gate for gate in term if gate.input < stop)
+            for term in inherited
+            if all(gate.input < self.width for gate in term)
+        )
+        terms = [(term, Group.INHERITED) for term in shared if term and INHERIT]
+        if count > 1 and count * len(lines) <= MAX_CONTRASTS:
+            # Of two codes, one says it all.
+            codes = [Gate(stop + code, 1 / count) for code in range(count == 2, count)]
+            terms += [((Gate(line), code), Group.CONTRASTS) for code in codes for line in lines]
+        bent = FIRST_COVARIATE + np.flatnonzero(self.scaling.curved)
+        return terms + [((Gate(int(line), 0, 0.7),), Group.CURVES) for line in bent if CURVES]

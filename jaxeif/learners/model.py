@@ -1,0 +1,63 @@
+"""A fitted family: a formula, and a net on top of it where that helps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxeif.learners import network
+from jaxeif.learners.covariates import Singles
+from jaxeif.learners.device import in_blocks
+from jaxeif.learners.family import Scale
+from jaxeif.learners.formulas import kernels
+from jaxeif.learners.formulas.terms import SCRATCH, Packed, Term
+from jaxeif.learners.layout import Layout
+from jaxeif.learners.task import Floats
+
+
+class Model(NamedTuple):
+    """One split's fit of one family."""
+
+    layout: Layout
+    scale: Scale
+    block: int
+    formula: Packed | None = None  # none when no target varies
+    found: tuple[Term, ...] = ()
+    centre: float = 0.0  # of the formula's index over the training rows
+    spread: float = 1.0
+    net: tuple[network.Network, network.Parameters, float] | None = None
+    limits: tuple[float, float] = (-np.inf, np.inf)
+
+    def means(self, covariates: Singles, guide: Singles | float) -> Floats:
+        """(targets, points) from standardised (covariates, points)."""
+        inputs = (
+            self.layout.inputs(covariates, code[:, None], guide) for code in self.layout.codes.T
+        )
+        return self.scale.means(np.array([self.index(each) for each in inputs]))
+
+    def guide(self, covariates: Singles) -> Singles:
+        """The index for an average target, as an input to other families.
+
+        It is squashed, so that a wild outcome does not pull a propensity to 0 or 1.
+        """
+        codes = self.layout.codes.mean(axis=1, keepdims=True)
+        index = self.index(self.layout.inputs(covariates, codes, 0.0))
+        return 2 * np.tanh((index - self.centre) / (2 * self.spread))
+
+    def index(self, inputs: Singles) -> Singles:
+        """The fitted part of the index, at (inputs, points)."""
+        if self.formula is None:
+            return np.zeros(inputs.shape[1], np.float32)
+        blocks = [kernels.evaluate(self.formula, block) for block in in_blocks(inputs, self.block)]
+        index: Singles = np.concatenate(blocks)[: inputs.shape[1]]
+        if self.net is not None:
+            architecture, parameters, spread = self.net
+            index += spread * network.outputs(
+                architecture, parameters, self.net_inputs(inputs, index)
+            )
+        return index.clip(*self.limits)
+
+    def net_inputs(self, inputs: Singles, index: Singles) -> Singles:
+        """The net also reads the formula's index, so that it can bend the link."""
+        inputs = inputs.copy()
+        inputs[SCRATCH] = (index - self.centre) / self.spread
+        return inputs

@@ -1,0 +1,160 @@
+"""The default learner: a formula found by search, with a neural net on what it leaves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from jaxeif.learners import device, network
+from jaxeif.learners.covariates import Scaling, summarise
+from jaxeif.learners.family import Family
+from jaxeif.learners.fitting import Fitting
+from jaxeif.learners.layout import Layout, padded_width
+from jaxeif.learners.model import Model
+from jaxeif.learners.network import Parameters
+from jaxeif.learners.task import Floats, LearnerError, Predictor, Task
+from jaxeif.learners.workers import run_jobs, stop_if_abandoned
+
+DEFAULT_OPTIMIZER = optax.adam(0.01)
+PREDICTION_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Net:
+    """Lines, curves, steps and their products found by search, plus a neural net on the rest.
+
+    Args:
+        width: Units in each hidden layer.
+        depth: Hidden layers.
+        optimizer: Any optax optimiser. The default is Adam at a rate of 0.01.
+        steps: The most gradient steps for one net; it stops sooner by validation loss.
+            0 leaves the net out.
+        terms: The most terms that the search may add. 0 leaves the search out.
+        init: With `apply`, your own net in place of `width` and `depth`.
+            `init(key, inputs)` returns its parameters, given the number of inputs.
+        apply: `apply(parameters, x)` maps standardised (rows, inputs) to one number a row,
+            which is added to the fit on the scale of its link.
+    """
+
+    width: int = 32
+    depth: int = 2
+    optimizer: optax.GradientTransformation | None = None
+    steps: int = 4000
+    terms: int = 40
+    init: Callable[[Array, int], Parameters] | None = None
+    apply: Callable[[Parameters, Array], Array] | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("width", 1), ("depth", 0), ("steps", 0), ("terms", 0)):
+            value = getattr(self, name)
+            if not isinstance(value, int | np.integer) or value < least:
+                raise LearnerError(f"Net({name}={value!r}): give a whole number from {least} up.")
+        if (self.init is None) != (self.apply is None):
+            raise LearnerError("Net takes `init` and `apply` together, or neither.")
+        if self.optimizer is not None and not hasattr(self.optimizer, "update"):
+            raise LearnerError("Net(optimizer=...) takes an optax optimiser, as optax.adam(0.01).")
+
+    def train(self, tasks: Sequence[Task]) -> list[Predictor]:
+        """One predictor for each task."""
+        plans = [_Plan(task) for task in tasks]
+        jobs = [(plan, splits) for plan in plans for splits in plan.batches()]
+        results = run_jobs(lambda job: self._fit(*job), jobs, "Fitting")
+        fits = (models for result in results for models in result)
+        return [
+            partial(_predict, plan.scaling, plan.families, [next(fits) for _ in plan.task.train])
+            for plan in plans
+        ]
+
+    def _fit(self, plan: "_Plan", splits: Sequence[int]) -> list[list[Model]]:
+        """For each split, a model for each family."""
+        architecture = network.Network(
+            self.apply or network.perceptron, self.optimizer or DEFAULT_OPTIMIZER
+        )
+        fits: list[list[Model]] = [[] for _ in splits]
+        with jax.enable_x64(False):
+            for number in range(len(plan.families)):
+                fittings = [
+                    plan.fitting(number, split, models[0] if models else None)
+                    for split, models in zip(splits, fits, strict=True)
+                ]
+                varying = [fitting for fitting in fittings if fitting.family.size]
+                for fitting in varying:
+                    fitting.fit_formula(self.terms)
+                if self.steps and varying:
+                    lessons = [fitting.lesson(self._start) for fitting in varying]
+                    nets = network.train(architecture, lessons, self.steps)
+                    for fitting, parameters in zip(varying, nets, strict=True):
+                        if parameters is not None:
+                            fitting.add_net(architecture, parameters)
+                for fitting in varying:
+                    if fitting.family.binary and plan.is_divisor(number):
+                        fitting.limit_tails()
+                for models, fitting in zip(fits, fittings, strict=True):
+                    models.append(fitting.model)
+        return fits
+
+    def _start(self, inputs: int, rng: np.random.Generator) -> Parameters:
+        if self.init is None:
+            return network.perceptron_start(self.width, self.depth, inputs, rng)
+        return self.init(jax.random.key(rng.integers(2**31)), inputs)
+
+
+class _Plan:
+    """What a task's splits share: the covariates' scaling, the families, and the shapes."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.scaling = summarise(task.x, np.random.default_rng(task.seed))
+        families: dict[tuple[int, str], list[int]] = {}
+        for place, target in enumerate(task.targets):
+            families.setdefault((target.family, target.kind), []).append(place)
+        self.families = sorted(families.values(), key=self._rank)
+        self.width = padded_width(task.x.shape[1], max(map(len, self.families)))
+        self.rows = max(int(np.count_nonzero(train)) for train in task.train)
+
+    def _rank(self, places: list[int]) -> tuple[bool, bool]:
+        """Outcomes go first, to guide the rest: they are not binary, or are fitted within arms."""
+        target = self.task.targets[places[0]]
+        return target.kind == "binary", bool(target.rows.all())
+
+    def is_divisor(self, number: int) -> bool:
+        """Whether a family may be a propensity: it is not the outcome that guides others."""
+        return number > 0 or len(self.families) == 1
+
+    def batches(self) -> list[Sequence[int]]:
+        """Splits to train together: an accelerator wants one `vmap`, a CPU wants threads."""
+        splits = range(len(self.task.train))
+        return [splits] if device.on_accelerator() else [[split] for split in splits]
+
+    def fitting(self, number: int, split: int, first: Model | None) -> Fitting:
+        """The start of one family's fit in one split."""
+        task = self.task
+        family = Family(task, [task.targets[place] for place in self.families[number]], split)
+        layout = Layout(self.scaling, family.codes, self.width, guided=first is not None)
+        blank = Model(layout, family.scale, device.block_size(max(self.rows, family.size)))
+        return Fitting(family, blank, first, np.random.default_rng([task.seed, split, number]))
+
+
+def _predict(
+    scaling: Scaling, families: list[list[int]], fits: list[list[Model]], points: Sequence[Floats]
+) -> list[Floats]:
+    def predict_split(job: tuple[list[Model], Floats]) -> Floats:
+        models, x = job
+        means = np.empty((sum(map(len, families)), len(x)))
+        with jax.enable_x64(False):
+            for start in range(0, len(x), PREDICTION_ROWS):
+                stop_if_abandoned()
+                rows = slice(start, start + PREDICTION_ROWS)
+                covariates = scaling.standardise(x[rows])
+                guide = models[0].guide(covariates) if len(models) > 1 else 0.0
+                for places, model in zip(families, models, strict=True):
+                    means[places, rows] = model.means(
+                        covariates, guide if model.layout.guided else 0.0
+                    )
+        return means.T
+
+    return run_jobs(predict_split, list(zip(fits, points, strict=True)), "Predicting")

@@ -1,0 +1,18 @@
+"""The one place where the built-in learners read a target, so that held-out rows stay unseen."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxeif.learners.task import Floats, LearnerError, Target, Task
+
+Indices = NDArray[np.intp]
+
+
+def training_data(task: Task, target: Target, split: int) -> tuple[Indices, Floats]:
+    """The rows that a split may learn `target` from, and its values there."""
+    in_event = target.rows[split % len(target.rows)]
+    rows = np.flatnonzero(in_event & task.train[split] & (task.weights > 0))
+    values = target.values[split % len(target.values)][rows]
+    if not np.isfinite(values).all():
+        raise LearnerError(f"{target.label} cannot be fitted: its target is not finite.")
+    return rows, values

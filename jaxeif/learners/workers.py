@@ -1,0 +1,60 @@
+"""Running independent fits on host threads, with a progress bar and a prompt Ctrl-C."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+PROGRESS_DELAY = 5.0  # seconds before a bar appears
+
+_worker = threading.local()
+
+
+def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], title: str) -> list[Result]:
+    """`work` applied to each job, in order. An error or Ctrl-C abandons the other jobs."""
+    abandoned = threading.Event()
+    with (
+        # The jobs fill the cores already; idle BLAS threads would spin against them.
+        _libraries().limit(limits=1, user_api="blas"),
+        tqdm(desc=title, total=len(jobs), leave=False, delay=PROGRESS_DELAY, miniters=0) as bar,
+        ThreadPoolExecutor(
+            _threads(), initializer=setattr, initargs=(_worker, "abandoned", abandoned)
+        ) as pool,
+    ):
+        try:
+            futures = [pool.submit(work, job) for job in jobs]
+            waiting = set(futures)
+            while waiting:
+                finished, waiting = wait(waiting, 0.2, FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                bar.update(len(finished))
+        finally:
+            abandoned.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+    return [future.result() for future in futures]
+
+
+def stop_if_abandoned() -> None:
+    """Called from the long loops of a job, since Ctrl-C reaches only the main thread."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
+
+
+def _threads() -> int:
+    """One more than the cores, so that five folds do not leave one of two cores idle at the end."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8) + 1
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
