@@ -1,0 +1,1 @@
+"""Checks of hand-derived results against exact derivatives."""

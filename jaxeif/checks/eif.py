@@ -1,0 +1,168 @@
+"""`check_eif`: a conjectured EIF against the derivative towards every atom."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from jaxeif.checks.report import CheckReport, Mismatch
+from jaxeif.checks.vacuity import require_informative
+from jaxeif.errors import EstimandError
+from jaxeif.exact.derivatives import Runnable, exact_influence, runnable
+from jaxeif.exact.discrete import UNDEFINED, Discrete
+from jaxeif.exact.support import GENERIC_RANGES, Support, Values
+from jaxeif.graph.algebra import Graph
+from jaxeif.graph.nodes import Array, means, variables_read
+from jaxeif.language.distribution import Estimand
+from jaxeif.language.guards import require_differentiable
+from jaxeif.language.trace import UntraceableError, aligned, trace
+
+TOLERANCE = 1e-9  # relative to the largest value of the EIF
+MOST_VARIANTS = 8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The two influence functions on one distribution, each (atoms, entries)."""
+
+    P: Discrete
+    value: Array
+    exact: Array
+    conjectured: Array
+
+    @property
+    def errors(self) -> Array:
+        return np.nan_to_num(np.abs(self.conjectured - self.exact), nan=np.inf, posinf=np.inf)
+
+    @property
+    def allowed(self) -> Array:
+        rounding = 1e-14 * (1 + np.abs(self.value)) / np.sqrt(self.P.probs.min())
+        return TOLERANCE * np.abs(self.exact).max(axis=0) + rounding
+
+    @property
+    def excess(self) -> Array:
+        return self.errors / self.allowed
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.excess.max() <= 1)
+
+
+class Check:
+    """An estimand and a conjecture, ready to be compared. Use inside `jax.enable_x64(True)`."""
+
+    def __init__(self, psi: Estimand, conjecture: Estimand, support: Support | None) -> None:
+        graph = Graph()
+        try:
+            traces = [trace(psi, graph), trace(conjecture, graph)]
+        except UntraceableError:
+            if support is None:
+                raise
+            traces = []  # such as jnp.unique on the atoms, which is fine on a Discrete
+        self.values = Values([node for t in traces for node in t.outputs], support)
+        if traces:
+            require_differentiable(traces[0])
+            requested = [name for traced in traces for name in traced.requested]
+            if any(traced.uses_probs for traced in traces):
+                self.values.include(requested)
+            else:
+                self.values.require_known_names(requested)
+        example = None if traces else self.values.draw(0)
+        self.estimand: Runnable = runnable(psi, traces[0] if traces else None, example)
+        self.conjecture: Runnable = runnable(conjecture, traces[1] if traces else None, example)
+        self._positions = aligned(self.estimand.layout, self.conjecture.layout)
+
+    def compare(
+        self, seeds: Sequence[int], override: Mapping[str, Sequence[float]] = {}
+    ) -> list[Comparison]:
+        """One comparison for each seed whose values lie in the estimand's domain."""
+        found = []
+        by_atom = any(
+            r.traced is None or r.traced.uses_probs for r in (self.estimand, self.conjecture)
+        )
+        for P in (self.values.draw(seed, override) for seed in seeds):
+            run, size = P if by_atom else P.padded(), len(P.probs)
+            value = np.asarray(self.estimand.values(run))
+            if not np.isfinite(value).all():
+                continue
+            exact = exact_influence(self.estimand, run)[:size]
+            if np.isfinite(exact).all():
+                columns = self.conjecture.columns(run)
+                conjectured = np.stack([columns[i] for i in self._positions], axis=1)[:size]
+                found.append(Comparison(P, value, exact, conjectured))
+        return found
+
+    def verdict(self, override: Mapping[str, Sequence[float]]) -> bool | None:
+        """Whether the conjecture holds with other values for some variables; None if unknown."""
+        with suppress(EstimandError):
+            if found := self.compare(range(2), override):
+                return all(comparison.passed for comparison in found)
+        return None
+
+
+def check_eif(
+    psi: Estimand, conjecture: Estimand, support: Support | None = None, *, seed: int = 0
+) -> CheckReport:
+    """Compares a conjectured EIF with the exact one, at every atom of several random distributions.
+
+    `conjecture(P)` returns the EIF's value for each unit. `support` lists values for some or all
+    variables, or is a `Discrete` whose atoms are used. The report is falsy if the check fails.
+    """
+    with jax.enable_x64(True):
+        check = Check(psi, conjecture, support)
+        rounds = len(GENERIC_RANGES)
+        comparisons = check.compare(range(seed, seed + rounds))
+        if len(comparisons) < rounds:  # some ranges are outside the domain, so repeat the others
+            comparisons += check.compare(range(seed + rounds, seed + 4 * rounds))[:rounds]
+        if not comparisons:
+            raise EstimandError(UNDEFINED + " To choose the values, pass support={'Y': [...]}.")
+        if (traced := check.estimand.traced) and not traced.uses_probs:
+            require_informative(traced, [comparison.P for comparison in comparisons])
+        passed = all(comparison.passed for comparison in comparisons)
+        worst = max(comparisons, key=lambda comparison: comparison.excess.max())
+        return CheckReport(
+            passed=passed,
+            max_error=float(max(comparison.errors.max() for comparison in comparisons)),
+            distributions=len(comparisons),
+            atoms=len(worst.P.probs),
+            support={name: np.unique(x).tolist() for name, x in worst.P.atoms.items()},
+            worst=_worst(check, worst),
+            notes=tuple(_binary_notes(check, passed)),
+        )
+
+
+def _worst(check: Check, comparison: Comparison) -> Mismatch:
+    atom, entry = np.unravel_index(np.argmax(comparison.excess), comparison.excess.shape)
+    layout = check.estimand.layout
+    return Mismatch(
+        atom={name: float(values[atom]) for name, values in comparison.P.atoms.items()},
+        entry=None if layout.scalar else layout.keys[entry],
+        conjectured=float(comparison.conjectured[atom, entry]),
+        exact=float(comparison.exact[atom, entry]),
+    )
+
+
+def _binary_notes(check: Check, passed: bool) -> list[str]:
+    """Says when the verdict hangs on a variable's having just two values."""
+    values = check.values
+    if values.structure is not None:
+        return []
+    if passed:
+        pairs = list(values.two_valued().items())
+        third = {name: values.with_missing(name, [a, b, 2 * b - a]) for name, (a, b) in pairs}
+        return [
+            f"The formula holds only for a binary {name}: it fails with a third value."
+            for name in list(third)[:MOST_VARIANTS]
+            if check.verdict({name: third[name]}) is False
+        ]
+    traces = [r.traced for r in (check.estimand, check.conjecture) if r.traced]
+    roots = [node for traced in traces for node in traced.outputs]
+    read = variables_read(*roots, *(mean.target for mean in means(roots)))
+    generic = [name for name in read if name not in values.discrete()][:MOST_VARIANTS]
+    for names in [[name] for name in generic] + [generic] * (len(generic) > 1):
+        if check.verdict({name: values.with_missing(name, [0.0, 1.0]) for name in names}):
+            support = {name: [0, 1] for name in names}
+            return [f"The formula does hold for a binary {', '.join(names)}: pass {support=}."]
+    return []

@@ -1,0 +1,1 @@
+"""From a data frame to an estimate: columns, folds, cross-fitting, corrections, the result."""

@@ -1,0 +1,190 @@
+"""Everything that happens before fitting: reading, deriving, checking and splitting."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from jaxeif.checks.eif import check_eif
+from jaxeif.errors import DataError, EstimandError, listing
+from jaxeif.estimation import requirements
+from jaxeif.estimation.data.dataset import Dataset, bind
+from jaxeif.estimation.data.design import Codes, read_codes, read_design
+from jaxeif.estimation.data.features import Covariates
+from jaxeif.estimation.data.table import Table
+from jaxeif.estimation.fitting.bounds import Bounds
+from jaxeif.estimation.fitting.choices import Choice, Chooser, target_kinds
+from jaxeif.estimation.fitting.crossfit import CrossFit
+from jaxeif.estimation.fitting.folds import make_splits
+from jaxeif.estimation.overlap import check_covariates
+from jaxeif.estimation.plan import Plan
+from jaxeif.estimation.sample import Sample
+from jaxeif.exact.support import Values
+from jaxeif.graph.nodes import Mean, Node
+from jaxeif.language.distribution import Estimand
+from jaxeif.language.layout import Layout
+from jaxeif.language.trace import Traced, aligned, trace
+from jaxeif.learners.net import Net
+from jaxeif.learners.outside import Outside
+from jaxeif.learners.task import LearnerError, Mask
+from jaxeif.symbolic.formula import trace_derivable
+from jaxeif.symbolic.missing import assume_missing_at_random, outcomes
+from jaxeif.symbolic.model import Model
+
+Method = Literal["one-step", "tmle", "plug-in"]
+Missing = Literal["raise", "adjust", "drop"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `estimate`, where they are described."""
+
+    columns: Mapping[str, Any] | None = None
+    levels: Mapping[str, Sequence[Any]] | None = None
+    eif: Estimand | None = None
+    learner: Any = None
+    method: Method = "one-step"
+    folds: Any = 5
+    repeats: int = 1
+    weights: Any = None
+    cluster: Any = None
+    strata: Any = None
+    missing: Missing = "raise"
+    bound: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in (("method", get_args(Method)), ("missing", get_args(Missing))):
+            if getattr(self, name) not in choices:
+                raise DataError(
+                    f"`{name}` is one of {listing(choices)}, not {getattr(self, name)!r}."
+                )
+        for name in ("repeats", "seed"):
+            if not isinstance(value := getattr(self, name), Integral) or value < 0:
+                raise DataError(f"`{name}` must be a whole number, not {value!r}.")
+        for name in ("columns", "levels"):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise DataError(f"`{name}` must be a dict keyed by variable, such as {{'A': ...}}.")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    fit: CrossFit
+    layout: Layout
+    options: Options
+    rows_given: int
+    missing_notes: Sequence[str]
+    warnings: Sequence[str]
+
+
+def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
+    """Call inside `jax.enable_x64(True)`."""
+    traced, table = trace_derivable(psi), Table(data)
+    conjecture, requested = _conjecture(traced, options.eif)
+    roots = [*traced.outputs, *conjecture]
+    dataset = bind(table, roots, requested, options.columns or {}, options.levels or {})
+    sample = Sample(dataset, read_design(table, options.weights, options.cluster, options.strata))
+    requirements.require_separate_roles(traced.outputs, dataset)
+    if options.eif is not None:
+        _check_conjecture(psi, options.eif, roots, dataset)
+    # TMLE moves the regressions term by term, and the derived terms sum to the same EIF.
+    conjecture = conjecture if options.method == "one-step" else []
+    plan, sample, kept, notes = _plan(traced, conjecture, sample, options.missing)
+
+    folds = _folds(table, options.folds, kept)
+    requirements.require_size(plan, sample.size, options.repeats)
+    least = folds if isinstance(folds, int) and plan.regressions else 2
+    requirements.require_rows(plan, sample, max(least, 2))
+    sample.design.require_replicates()
+    covariates = Covariates(sample.data)
+    for given in {mean.given for mean in plan.regressions}:
+        covariates.require_size(given)
+    kinds = target_kinds(plan, sample)
+    choices = Chooser(plan, kinds, covariates, table, kept).choose(options.learner)
+    events = [
+        sample.meets(event) for event in dict.fromkeys(m.event for m in plan.written) if event
+    ]
+    splits = make_splits(folds, options.repeats, events, sample.design, options.seed)
+    requirements.require_training_rows(plan, sample, splits.train, choices)
+    bounds = Bounds(plan, sample, splits, options.bound)
+    fit = CrossFit(plan, sample, covariates, splits, kinds, choices, bounds, int(options.seed))
+    warnings = [*check_covariates(fit), *(_unsplit_warnings(choices) if splits.folds == 1 else ())]
+    return Analysis(fit, traced.layout, options, len(kept), notes, warnings)
+
+
+def _conjecture(traced: Traced, eif: Estimand | None) -> tuple[list[Node], list[str]]:
+    if eif is None:
+        return [], list(traced.requested)
+    own = trace(eif, traced.graph)
+    if own.uses_probs:
+        raise EstimandError(
+            "`eif` uses P.probs, which data do not have. Write it with P.E and P.Pr."
+        )
+    nodes = [own.outputs[position] for position in aligned(traced.layout, own.layout)]
+    return nodes, list(dict.fromkeys(traced.requested + own.requested))
+
+
+def _check_conjecture(psi: Estimand, eif: Estimand, roots: Sequence[Node], data: Dataset) -> None:
+    """On values like the data's: a formula for two arms must not pass for three."""
+    two_valued = data.knowledge().two_valued
+    support: dict[str, Sequence[float]] = dict(two_valued)
+    for name, tested in Values(roots).discrete().items():
+        if name not in two_valued:
+            others = not set(data.distinct.get(name, [np.inf])) <= set(tested)
+            support[name] = tested + [max(tested) + 1] * others
+    if not (report := check_eif(psi, eif, support)):
+        raise EstimandError(
+            f"`eif` is not the EIF of this estimand. Correct it, or leave it out to have the EIF "
+            f"derived.\n{report}"
+        )
+
+
+def _plan(
+    traced: Traced, conjecture: Sequence[Node], sample: Sample, missing: Missing
+) -> tuple[Plan, Sample, Mask, list[str]]:
+    """Plans the estimate, and plans it again if missing values change the estimand or the rows."""
+    outputs, kept = list(traced.outputs), np.ones(sample.size, bool)
+    notes: list[str] = []
+    adjustable = set() if conjecture else outcomes(outputs)
+    while True:
+        data = sample.data
+        requirements.require_matched_values(outputs, data)
+        model = Model(traced.graph, [*outputs, *conjecture], data.knowledge())
+        plan = Plan(model, model.roots[: len(outputs)], model.roots[len(outputs) :])
+        requirements.require_free_events(plan, data)
+        gaps = list(requirements.gaps(plan, sample))
+        if not gaps:
+            return plan, sample, kept, notes
+        names = list(dict.fromkeys(gap.variable for gap in gaps))
+        rows = np.any([gap.rows for gap in gaps], axis=0)
+        what = f"{np.count_nonzero(rows):,} rows lack {' or '.join(map(data.describe, names))}"
+        if missing == "drop" and not rows.all():
+            notes.append(f"{what}, and were dropped.")
+            kept[kept] = ~rows
+            sample = Sample(data.take(~rows), sample.design.take(~rows))
+        elif missing == "adjust" and adjustable.issuperset(names):
+            notes.append(f"{what}, taken as missing at random given the other variables.")
+            outputs, adjustable = assume_missing_at_random(traced.graph, outputs, names), set()
+        else:
+            gap = min(gaps, key=lambda gap: gap.variable in adjustable)
+            raise requirements.missing_error(gap, plan, data, gap.variable in adjustable)
+
+
+def _folds(table: Table, folds: Any, kept: Mask) -> int | Codes:
+    if isinstance(folds, Integral):
+        return int(folds)
+    labels = table.one(folds, "`folds`")[kept]
+    return read_codes(labels, "`folds`")
+
+
+def _unsplit_warnings(choices: Mapping[Mean, Choice]) -> list[str]:
+    learners = [choice.learner for choice in choices.values()]
+    if any(isinstance(learner, Net) for learner in learners):
+        raise LearnerError(
+            "Without sample splitting, Net would overfit and the interval would be too narrow. Use "
+            "at least 2 folds, or learner=GLM()."
+        )
+    flexible = any(isinstance(learner, Outside) and not learner.linear for learner in learners)
+    return ["With one fold, the interval is valid only if every learner is parametric."] * flexible

@@ -1,0 +1,109 @@
+"""Everything that happens after fitting: the correction, the variance and the diagnostics."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from jaxeif.estimation import description, tmle
+from jaxeif.estimation.analysis import Analysis, Method
+from jaxeif.estimation.confounding import confounding_scale
+from jaxeif.estimation.fitting.crossfit import CrossFit
+from jaxeif.estimation.onestep import Solution, solve, solve_conjecture
+from jaxeif.estimation.overlap import check_probabilities, require_steady_denominators
+from jaxeif.estimation.reliability import Spread, assess, is_ratio
+from jaxeif.estimation.results.diagnostics import Diagnostics, Fit
+from jaxeif.estimation.results.inference import NO_PLUG_IN_INTERVAL, Inference
+from jaxeif.estimation.results.result import Result
+from jaxeif.estimation.sample import Known
+from jaxeif.estimation.weights import survey_weights
+from jaxeif.graph.nodes import Array
+
+
+def conclude(analysis: Analysis, method: Method) -> Result:
+    """Call inside `jax.enable_x64(True)`, once the regressions are fitted."""
+    fit, layout = analysis.fit, analysis.layout
+    plan, sample, design = fit.plan, fit.sample, fit.sample.design
+    overlaps = list(check_probabilities(fit))
+    require_steady_denominators(fit, fit.held_out[0])
+    solutions = [_solver(fit, method)(fitted) for fitted in fit.held_out]
+    first = solutions[0]
+    values = _average([solution.values for solution in solutions])
+    # The variance between repeats is that of the split, which any one repeat leaves out.
+    covariance = _average(
+        [
+            design.covariance(s.influence) + np.outer(s.values - values, s.values - values)
+            for s in solutions
+        ]
+    )
+    survey, confounding = survey_weights(fit, first), None
+    if method == "plug-in":
+        spread = Spread(
+            covariance * np.nan, np.full(len(values), np.inf), notes=[NO_PLUG_IN_INTERVAL]
+        )
+    else:
+        keys = None if layout.scalar else layout.keys
+        spread = assess(fit, first, covariance, survey, _solver(fit, "one-step"), keys)
+        scales = [confounding_scale(plan, sample, solution) for solution in solutions]
+        confounding = None if scales[0] is None else _average(scales)
+
+    warnings = [*analysis.warnings, *description.overlap_warnings(overlaps), *spread.warnings]
+    drift = max(solution.drift for solution in solutions)
+    converged = method != "tmle" or drift < tmle.negligible_drift(sample)
+    if not converged:
+        warnings.append(
+            f"TMLE did not converge: the EIF still averages {drift * np.sqrt(sample.size):.2g} "
+            'standard errors, which is bias. Use method="one-step".'
+        )
+    ratios = np.array([is_ratio(fit, node) for node in plan.outputs]) & (values > 0)
+    scores = _average([solution.influence for solution in solutions])
+    inference = Inference(
+        layout, values, spread.covariance, scores, spread.degrees_of_freedom, ratios
+    )
+    nuisances = {
+        plan.labels[m]: _average([s.known[m] for s in solutions]) for m in plan.regressions
+    }
+    return Result(
+        method=method,
+        diagnostics=Diagnostics(
+            overlaps,
+            _fits(fit),
+            list(survey.rows.values()),
+            survey.balance,
+            design.weights,
+            inference,
+            sample.data.index,
+        ),
+        warnings=tuple(warnings),
+        converged=converged,
+        _inference=inference,
+        _rows=sample.data.index,
+        _nuisances=nuisances,
+        _facts=(*description.facts(analysis, overlaps), *(("Note", n) for n in spread.notes)),
+        _arms=description.arms(fit),
+        _confounding=confounding,
+    )
+
+
+def _solver(fit: CrossFit, method: Method) -> Callable[[Known], Solution]:
+    if method == "tmle":
+        return partial(tmle.target, fit.plan, fit.sample, kinds=fit.kinds)
+    if fit.plan.conjecture:
+        return partial(solve_conjecture, fit.plan, fit.sample)
+    return partial(solve, fit.plan, fit.sample, correct=method == "one-step")
+
+
+def _average(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.mean(arrays, axis=0)
+
+
+def _fits(fit: CrossFit) -> list[Fit]:
+    evaluate = fit.sample.evaluator(fit.held_out[0])
+    fits = []
+    for mean, label in fit.plan.labels.items():
+        target, prediction = evaluate(mean.target), fit.bounds.unbounded[mean]
+        rows = fit.sample.meets(mean.event) & np.isfinite(target) & np.isfinite(prediction)
+        if rows.any():
+            learner, binary = fit.choices[mean].describe(), fit.kinds[mean] == "binary"
+            fits.append(Fit(label, learner, binary, prediction, np.array(target), rows))
+    return fits

@@ -1,0 +1,1 @@
+"""The data as an estimand sees them: variables, covariates and the sampling design."""

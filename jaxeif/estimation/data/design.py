@@ -1,0 +1,151 @@
+"""The sampling design, and the variance of a mean under it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from jaxeif.errors import DataError, listing
+from jaxeif.estimation.data.column import read_column
+from jaxeif.estimation.data.table import Table
+from jaxeif.graph.evaluate import multiply
+from jaxeif.graph.nodes import Array
+from jaxeif.learners.task import Floats, Mask
+
+Codes = NDArray[Any]  # whole numbers from 0
+
+
+@dataclass(frozen=True)
+class Design:
+    weights: Floats  # with mean 1
+    clusters: tuple[Codes, ...] = ()  # none, one, or two that cross
+    strata: Codes | None = None
+
+    @cached_property
+    def counted(self) -> Mask:
+        return self.weights > 0
+
+    @cached_property
+    def weighted(self) -> bool:
+        return bool(np.any(self.weights != 1))
+
+    def take(self, rows: Mask) -> "Design":
+        return Design(
+            _normalised(self.weights[rows]),
+            tuple(pd.factorize(codes[rows])[0] for codes in self.clusters),
+            None if self.strata is None else pd.factorize(self.strata[rows])[0],
+        )
+
+    def mean(self, values: Array) -> float:
+        """A value at a row of weight 0 is not read."""
+        return float(np.mean(multiply([values, self.weights]) if self.weighted else values))
+
+    def units(self, rows: Mask) -> int:
+        """The number of independent units among some rows: clusters, if there are any."""
+        rows = rows & self.counted
+        counts = (len(pd.unique(codes[rows])) for codes in self.clusters)
+        return min(counts, default=int(np.count_nonzero(rows)))
+
+    @cached_property
+    def degrees_of_freedom(self) -> float:
+        if self.strata is not None:
+            units = self.clusters[0].max() + 1 if self.clusters else len(self.weights)
+            return float(units - self.strata.max() - 1)
+        return float(self.units(self.counted) - 1) if self.clusters else np.inf
+
+    def covariance(self, influence: Floats) -> Floats:
+        """Of the weighted means of the columns of `influence`, which are centred."""
+        scores = influence * self.weights[:, None] if self.weighted else influence
+        if len(self.clusters) < 2:
+            return self._spread(scores, *self.clusters) / len(scores) ** 2
+        first, second = self.clusters
+        within = self._spread(scores, _crossed(first, second))
+        # Each dimension adds its own share, which noise must not turn negative.
+        shares = (_positive_part(self._spread(scores, codes) - within) for codes in self.clusters)
+        return sum(shares, within) / len(scores) ** 2
+
+    def _spread(self, scores: Floats, units: Codes | None = None) -> Floats:
+        totals, strata = scores if units is None else _totals(scores, units), self.strata
+        if strata is not None:
+            strata = strata if units is None else strata[np.unique(units, return_index=True)[1]]
+            sizes = np.bincount(strata)[:, None]
+            centres = _totals(totals, strata) / sizes
+            totals = (totals - centres[strata]) * np.sqrt(sizes / (sizes - 1))[strata]
+        return totals.T @ totals
+
+    def require_replicates(self) -> None:
+        """A variance needs two units in every stratum."""
+        if self.strata is not None:
+            units = self.clusters[0] if self.clusters else np.arange(len(self.strata))
+            sizes = np.bincount(self.strata[np.unique(units, return_index=True)[1]])
+            if lonely := np.count_nonzero(sizes < 2):
+                raise DataError(
+                    f"{lonely:,} of the {len(sizes):,} strata have a single sampling unit, which "
+                    "gives no variance. Merge each with a similar stratum."
+                )
+        if self.units(self.counted) < 2:
+            raise DataError("All weight is on one row or cluster, which gives no variance.")
+
+
+def read_design(table: Table, weights: Any, cluster: Any, strata: Any) -> Design:
+    clusters = [] if cluster is None else table.select(cluster, "`cluster`")
+    if len(clusters) > 2 or (len(clusters) == 2 and strata is not None):
+        raise DataError(
+            "`cluster` takes one column, or two that cross if there are no `strata`. For nested "
+            "clusters, pass the coarsest."
+        )
+    codes = [read_codes(series, "`cluster`") for series in clusters]
+    layers = None if strata is None else read_codes(table.one(strata, "`strata`"), "`strata`")
+    if layers is not None and codes:
+        codes = [_crossed(layers, codes[0])]  # surveys number their units afresh in each stratum
+    if len(codes) == 2:
+        cells = _crossed(*codes).max()
+        coarser = [codes[1 - i] for i in range(2) if codes[i].max() == cells]
+        codes = coarser[:1] or codes
+    size = len(table.index)
+    return Design(
+        np.ones(size) if weights is None else _weights(table, weights), tuple(codes), layers
+    )
+
+
+def read_codes(series: pd.Series, role: str) -> Codes:
+    codes = pd.factorize(series)[0]
+    if missing := np.count_nonzero(codes < 0):
+        raise DataError(f"{role} ({series.name!r}) is missing in {missing:,} rows. Fill them in.")
+    return codes
+
+
+def _weights(table: Table, weights: Any) -> Floats:
+    column = read_column(table.one(weights, "`weights`"))
+    if column.labels is not None:
+        raise DataError(f"`weights` must be numbers, but holds {listing(column.labels, 3)}.")
+    if unusable := np.count_nonzero(~(column.values >= 0)):
+        raise DataError(
+            f"`weights` ({column.name!r}) is missing or negative in {unusable:,} rows. Give a row "
+            "that should not count the weight 0."
+        )
+    return _normalised(column.values)
+
+
+def _normalised(weights: Floats) -> Floats:
+    if not weights.any():
+        raise DataError("All `weights` are 0.")
+    return np.ones(len(weights)) if np.ptp(weights) == 0 else weights / weights.mean()
+
+
+def _crossed(first: Codes, second: Codes) -> Codes:
+    return pd.factorize(first * (second.max() + 1) + second)[0]
+
+
+def _totals(scores: Floats, codes: Codes) -> Floats:
+    return np.stack([np.bincount(codes, column) for column in scores.T], axis=1)
+
+
+def _positive_part(matrix: Floats) -> Floats:
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    scale = np.outer(scale, scale) + (np.outer(scale, scale) == 0)
+    values, vectors = np.linalg.eigh(matrix / scale)
+    return np.asarray((vectors * np.maximum(values, 0)) @ vectors.T * scale)

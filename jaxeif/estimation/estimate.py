@@ -1,0 +1,72 @@
+"""`estimate`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+
+from jaxeif.errors import ReliabilityWarning
+from jaxeif.estimation.analysis import Method, Missing, Options, prepare
+from jaxeif.estimation.conclusion import conclude
+from jaxeif.estimation.fitting.crossfit import fit_together
+from jaxeif.estimation.results.result import Result
+from jaxeif.language.distribution import Estimand
+
+
+def estimate(
+    psi: Estimand,
+    data: Any,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    levels: Mapping[str, Sequence[Any]] | None = None,
+    eif: Estimand | None = None,
+    learner: Any = None,
+    method: Method = "one-step",
+    folds: Any = 5,
+    repeats: int = 1,
+    weights: Any = None,
+    cluster: Any = None,
+    strata: Any = None,
+    missing: Missing = "raise",
+    bound: float | None = None,
+    seed: int = 0,
+) -> Result:
+    """Estimates an estimand from data, with cross-fit regressions and its EIF.
+
+    Args:
+        psi: The estimand, a function of a distribution.
+        data: A pandas, polars or Arrow table, or a dict of arrays, with one row per unit.
+        columns: Binds a variable to a column, a list of columns (for use in `given`) or a Series.
+            A variable that is not bound is the column of its own name.
+        levels: Codes a variable's labels as 0, 1, ..., as in `{"A": ["placebo", "drug"]}`.
+        eif: Your own EIF, which is checked first. By default it is derived.
+        learner: `Net()` by default. Also `GLM()`, a scikit-learn estimator, a (regressor,
+            classifier) pair, or a dict from a regression's label (or "default") to any of these,
+            to a `Subset`, or to known values: a number, a column or an array.
+        method: "one-step", "tmle", or "plug-in", which gives no interval.
+        folds: A count, or one label per row. 1 turns splitting off, for parametric learners.
+        repeats: The number of independent splits to average over.
+        weights: Sampling weights, as a column or an array.
+        cluster: Cluster ids, as a column or an array; or two columns for two-way clusters.
+        strata: The strata of a survey.
+        missing: What to do about a missing value that is needed: "raise", "adjust" (outcomes,
+            taken as missing at random) or "drop". Missing covariates are always kept.
+        bound: The least value of a probability that is divided by. The default shrinks with the
+            number of rows and with the event's prevalence.
+        seed: Fixes the folds and the learners.
+
+    Raises:
+        ValueError: If the input cannot be used. The message names the cause and the fix.
+    """
+    options = Options(
+        columns, levels, eif, learner, method, folds, repeats, weights, cluster, strata, missing,
+        bound, seed,
+    )  # fmt: skip
+    with jax.enable_x64(True):
+        analysis = prepare(psi, data, options)
+        fit_together([analysis.fit])
+        result = conclude(analysis, method)
+    for message in result.warnings:
+        warnings.warn(message, ReliabilityWarning, stacklevel=2)
+    return result

@@ -1,0 +1,1 @@
+"""Cross-fitting the regressions that an EIF needs."""

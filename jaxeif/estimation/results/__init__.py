@@ -1,0 +1,1 @@
+"""The result, and what can be read from it without refitting."""

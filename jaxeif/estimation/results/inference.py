@@ -1,0 +1,146 @@
+"""Estimates with their covariance, and all that follows from those two."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxeif.errors import DataError, suggestion
+from jaxeif.language.layout import Layout, flatten, leaves
+from jaxeif.learners.task import Floats, Mask
+
+BAND_DRAWS = 20_000
+NO_PLUG_IN_INTERVAL = (
+    "A plug-in estimate has no valid interval: its error is of first order in the regressions' "
+    'errors, which shrink more slowly than the standard error. Use method="one-step" or "tmle".'
+)
+
+
+class Interval(NamedTuple):
+    lower: float
+    upper: float
+
+
+class WaldTest(NamedTuple):
+    statistic: float
+    degrees_of_freedom: int
+    p_value: float
+
+
+def quantile(probability: Any, degrees_of_freedom: Any) -> Floats:
+    return np.asarray(special.stdtrit(degrees_of_freedom, probability))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Inference:
+    """A withheld entry has NaN in its row and column of `matrix`."""
+
+    layout: Layout
+    values: Floats
+    matrix: Floats
+    scores: Floats  # (rows, entries)
+    degrees_of_freedom: Floats
+    log_scale: Mask  # the entries whose intervals are formed on the log scale
+
+    @property
+    def index(self) -> pd.Index:
+        keys = self.layout.keys
+        lengths = {len(key) if isinstance(key, tuple) else 0 for key in keys}
+        return pd.Index(keys, tupleize_cols=len(lengths) == 1)
+
+    @property
+    def errors(self) -> Floats:
+        return np.sqrt(np.diag(self.matrix))
+
+    def labelled(self, values: Floats, name: str) -> Any:
+        return float(values[0]) if self.layout.scalar else pd.Series(values, self.index, name=name)
+
+    def limits(self, level: float, simultaneous: bool = False) -> Floats:
+        """(entries, 2)"""
+        if not 0 < level < 1:
+            raise DataError(f"`level` is a probability, such as 0.95, not {level!r}.")
+        tail = self._band_tail(level) if simultaneous else (1 - level) / 2
+        margin = np.outer(quantile(1 - tail, self.degrees_of_freedom) * self.errors, [-1, 1])
+        centre = self.values[:, None]
+        with np.errstate(all="ignore"):
+            logged = centre * np.exp(margin / centre)
+        return np.where(self.log_scale[:, None], logged, centre + margin)
+
+    def _band_tail(self, level: float) -> float:
+        """The multiplier bootstrap. With Gaussian multipliers its draws are exactly normal with
+        this covariance, clusters included, so they are drawn that way."""
+        usable = np.flatnonzero(self.errors > 0)
+        if len(usable) < 2:
+            return (1 - level) / 2
+        draws = np.random.default_rng(0).multivariate_normal(
+            np.zeros(len(usable)), self._correlation(usable), BAND_DRAWS, method="eigh"
+        )
+        return min(
+            float(special.ndtr(-np.quantile(np.abs(draws).max(axis=1), level))), (1 - level) / 2
+        )
+
+    def _correlation(self, entries: Any) -> Floats:
+        errors = self.errors[entries]
+        return np.asarray(self.matrix[np.ix_(entries, entries)] / np.outer(errors, errors))
+
+    def standardised(self, null: Any = None) -> Floats:
+        """Distance from the null in standard errors. The default null is 0, or 1 for a ratio."""
+        null = self.log_scale.astype(float) if null is None else np.asarray(null, dtype=float)
+        with np.errstate(all="ignore"):
+            logged = self.values * np.log(self.values / null)
+            return np.where(self.log_scale, logged, self.values - null) / self.errors
+
+    def p_values(self) -> Floats:
+        return np.asarray(2 * special.stdtr(self.degrees_of_freedom, -np.abs(self.standardised())))
+
+    def wald_test(self, null: Any = None) -> WaldTest:
+        distance = self.standardised(null)
+        if not np.isfinite(distance).all():
+            raise DataError(
+                "The test needs a standard error for every entry, and a positive null for a ratio. "
+                "Choose entries with .contrast first."
+            )
+        values, vectors = np.linalg.eigh(self._correlation(np.arange(len(distance))))
+        kept = values > 1e-10 * values.max()
+        statistic = float(np.sum((distance @ vectors[:, kept]) ** 2 / values[kept]))
+        rank, freedom = int(kept.sum()), self.degrees_of_freedom.min()
+        if np.isinf(freedom):
+            return WaldTest(statistic, rank, float(special.chdtrc(rank, statistic)))
+        spare = max(freedom - rank + 1, 1)  # Hotelling's form, for few clusters
+        p_value = special.fdtrc(rank, spare, statistic * spare / (rank * freedom))
+        return WaldTest(statistic, rank, float(p_value))
+
+    def position(self, key: Hashable) -> int:
+        if key not in self.layout.keys:
+            raise DataError(f"There is no entry {key!r}. {suggestion(key, self.layout.keys)}")
+        return self.layout.keys.index(key)
+
+    def transformed(self, function: Callable[[Any], Any], log_scale: bool) -> "Inference":
+        """The delta method. `function` takes the flat vector of values."""
+        with jax.enable_x64(True):
+            arrays = leaves(function(self.values))
+            values = np.asarray(flatten(list(arrays.values())))
+            slopes = np.asarray(
+                jax.jacrev(lambda x: flatten([*leaves(function(x)).values()]))(self.values)
+            )
+        if not np.isfinite(values).all() or not np.isfinite(slopes).all():
+            raise DataError("The contrast has no finite value or slope at the estimates.")
+        if log_scale and np.any(values <= 0):
+            raise DataError("An interval on the log scale needs a positive estimate.")
+        used = slopes != 0
+        matrix = slopes @ np.nan_to_num(self.matrix) @ slopes.T
+        cancelled = np.diag(matrix) <= (1e-7 * np.abs(slopes) @ np.nan_to_num(self.errors)) ** 2
+        withheld = cancelled | (used & np.isnan(self.errors)).any(axis=1)
+        matrix[withheld, :] = matrix[:, withheld] = np.nan
+        return Inference(
+            Layout(tuple(arrays), tuple(array.shape for array in arrays.values())),
+            values,
+            matrix,
+            self.scores @ slopes.T,
+            np.where(used, self.degrees_of_freedom, np.inf).min(axis=1),
+            np.full(len(values), log_scale),
+        )

@@ -1,0 +1,158 @@
+"""What `estimate` returns."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxeif.errors import DataError
+from jaxeif.estimation.results.diagnostics import Diagnostics
+from jaxeif.estimation.results.inference import NO_PLUG_IN_INTERVAL, Inference, Interval, WaldTest
+from jaxeif.estimation.results.sensitivity import e_values, omitted_variable_bounds
+from jaxeif.estimation.results.summary import Facts, Summary, summarise
+from jaxeif.learners.task import Floats
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """An immutable record. Numbers are floats for a scalar estimand, and labelled otherwise."""
+
+    method: str
+    diagnostics: Diagnostics
+    warnings: tuple[str, ...]
+    converged: bool  # False only if TMLE left a mean of the EIF that matters
+    _inference: Inference
+    _rows: pd.Index
+    _nuisances: Mapping[str, Floats]
+    _facts: Facts
+    _arms: tuple[str, ...]
+    _confounding: Floats | None
+
+    @property
+    def estimate(self) -> Any:
+        return self._inference.labelled(self._inference.values.copy(), "estimate")
+
+    @property
+    def std_error(self) -> Any:
+        """NaN where no interval is given; `.warnings` says why."""
+        return self._inference.labelled(self._inference.errors, "std_error")
+
+    @property
+    def degrees_of_freedom(self) -> Any:
+        """Of the t distribution behind each interval; infinite for the normal."""
+        freedom = self._inference.degrees_of_freedom.copy()
+        return self._inference.labelled(freedom, "degrees_of_freedom")
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        index = self._inference.index
+        return pd.DataFrame(self._inference.matrix, index, index, copy=True)
+
+    @property
+    def influence(self) -> Any:
+        """The estimated EIF of each row, on the data's index and before sampling weights."""
+        frame = pd.DataFrame(self._inference.scores, self._rows, self._inference.index, copy=True)
+        return frame.iloc[:, 0] if self._inference.layout.scalar else frame
+
+    @property
+    def nuisances(self) -> pd.DataFrame:
+        """Each regression's held-out predictions, as they were used, averaged over repeats."""
+        return pd.DataFrame(dict(self._nuisances), self._rows, copy=True)
+
+    def conf_int(self, level: float = 0.95, *, simultaneous: bool = False) -> Any:
+        """(lower, upper), or a frame of them. Simultaneous intervals cover all entries at once."""
+        self._require_interval()
+        limits = self._inference.limits(level, simultaneous)
+        if self._inference.layout.scalar:
+            return Interval(*limits[0].tolist())
+        return pd.DataFrame(limits, self._inference.index, ["lower", "upper"])
+
+    def contrast(self, function: Callable[[Any], Any], *, log_scale: bool = False) -> "Result":
+        """Any JAX function of the estimates, which it gets in the form that the estimand returns."""
+        restore = self._inference.layout.restore
+        return self._derived(lambda x: function(restore(x)), log_scale, "a contrast of the above")
+
+    def ratio(self, numerator: Hashable, denominator: Hashable, *, odds: bool = False) -> "Result":
+        """One entry over another, or their odds ratio, with its interval on the log scale."""
+        positions = np.array([self._inference.position(key) for key in (numerator, denominator)])
+
+        def divided(values: Any) -> Any:
+            top, bottom = values[positions] / (1 - values[positions]) if odds else values[positions]
+            return top / bottom
+
+        kind = "odds ratio" if odds else "ratio"
+        return self._derived(divided, True, f"the {kind} of {numerator!r} to {denominator!r}")
+
+    def _derived(self, function: Callable[[Any], Any], log_scale: bool, what: str) -> "Result":
+        inference = self._inference.transformed(function, log_scale)
+        facts = (*self._facts[:1], ("Shown", what), *self._facts[1:])
+        return replace(self, _inference=inference, _facts=facts, _arms=(), _confounding=None)
+
+    def wald_test(self, null: Any = None) -> WaldTest:
+        """The joint test that every entry equals `null`: by default 0, or 1 for a ratio."""
+        self._require_interval()
+        return self._inference.wald_test(null)
+
+    def sensitivity(
+        self,
+        outcome: float = 0.03,
+        treatment: float = 0.03,
+        *,
+        rho: float = 1.0,
+        level: float = 0.95,
+        null: float | None = None,
+    ) -> pd.DataFrame:
+        """Bounds on the estimand if a confounder was left out, and robustness values.
+
+        The confounder explains the share `outcome` of the residual variance, and `treatment` of
+        the variance of the weights; `rho` is how far the two line up. The confidence limits are
+        one-sided. A robustness value is the equal share that would bring a bound to `null`.
+        """
+        self._require_interval()
+        if self._confounding is None:
+            raise DataError(
+                "The bounds need an outcome regression with a weight in the derived EIF. Write the "
+                "estimand, with any contrast, in terms of means such as P.E(Y, given=[W, A == 1])."
+            )
+        return omitted_variable_bounds(
+            self._inference, self._confounding, outcome, treatment, rho, level, null
+        )
+
+    def e_value(self, level: float = 0.95, *, common_odds: bool = False) -> pd.DataFrame:
+        """The E-value of each ratio, and of its confidence limit nearer 1 (VanderWeele and Ding).
+
+        `common_odds` is for the odds ratio of a common outcome, whose root stands for the risk ratio.
+        """
+        self._require_interval()
+        return e_values(self._inference, level, common_odds)
+
+    def to_frame(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each entry. The p-value is for 0, or for 1 if the entry is a ratio."""
+        inference = self._inference
+        frame = pd.DataFrame({"estimate": inference.values}, inference.index, copy=True)
+        if self.method != "plug-in":
+            frame["std_error"] = inference.errors
+            frame[["lower", "upper"]] = inference.limits(level)
+            frame["p_value"] = inference.p_values()
+        return frame.assign(arms=self._arms) if any(self._arms) else frame
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The estimates, the estimand as it was understood, the rows used, and anything amiss."""
+        names = {"lower": f"{50 - 50 * level:g}%", "upper": f"{50 + 50 * level:g}%"}
+        facts = list(self._facts)
+        if self._inference.log_scale.any() and self.method != "plug-in":
+            facts.append(("Note", "Intervals and p-values of ratios are formed on the log scale."))
+        facts += [("Warning", text) for text in self.warnings]
+        return summarise(self.to_frame(level).rename(columns=names), facts)
+
+    def _require_interval(self) -> None:
+        if self.method == "plug-in":
+            raise DataError(NO_PLUG_IN_INTERVAL)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html

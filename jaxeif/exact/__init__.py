@@ -1,0 +1,1 @@
+"""Finite distributions, on which an estimand can be run and differentiated exactly."""

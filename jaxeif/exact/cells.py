@@ -1,0 +1,64 @@
+"""Conditional means on a finite distribution."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxeif.graph.evaluate import namespace
+from jaxeif.graph.nodes import Array
+
+
+def is_traced(*values: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def cell_codes(keys: Sequence[Array], size: int) -> Array:
+    """A code below `size` for each atom, equal where all keys are. Missing is a value of its own."""
+    if is_traced(keys):
+        return _sorted_codes(jnp.stack([jax.lax.stop_gradient(key) for key in keys]))
+    codes = np.zeros(size, dtype=np.intp)
+    for key in keys:  # hashing is several times faster than XLA's sort
+        levels, values = pd.factorize(np.asarray(key), use_na_sentinel=False)
+        codes = pd.factorize(codes * len(values) + levels)[0]
+    return codes
+
+
+@jax.jit
+def _sorted_codes(keys: Array) -> Array:
+    keys = jnp.where(jnp.isnan(keys), jnp.inf, keys)
+    order = jnp.lexsort(keys)
+    starts = (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)
+    return jnp.zeros(len(order), int).at[order[1:]].set(jnp.cumsum(starts))
+
+
+def cell_means(probs: Array, values: Array, inside: Array, codes: Array) -> Array:
+    """At each atom, the mean of `values` over the atoms of its cell where `inside` is 1.
+
+    It is NaN if there are none, or if `inside` or a value that counts is missing in the cell.
+    """
+    xp = namespace(probs, values, inside, codes)
+    return (_compiled_means if xp is jnp else _means)(probs, values, inside, codes)
+
+
+def _means(probs: Array, values: Array, inside: Array, codes: Array) -> Array:
+    xp = namespace(probs, values, inside, codes)
+    inside = xp.broadcast_to(inside, codes.shape)
+
+    def total(x: Array) -> Array:
+        if xp is np:
+            return np.bincount(codes, x)[codes]
+        return jax.ops.segment_sum(x, codes, len(codes))[codes]
+
+    usable = (inside == 1) & xp.isfinite(values)
+    mass = xp.where(usable, probs, 0.0)
+    cell_mass = total(mass)
+    spoiled = total(xp.where(~usable & (inside != 0) & (probs != 0), 1.0, 0.0))
+    defined = (cell_mass != 0) & (spoiled == 0)
+    mean = total(mass * xp.where(usable, values, 0.0)) / xp.where(defined, cell_mass, 1.0)
+    return xp.where(defined, mean, np.nan)
+
+
+_compiled_means = jax.jit(_means)

@@ -1,0 +1,151 @@
+"""Derivatives of an estimand along mixture paths, by JAX's automatic differentiation."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeif.errors import EstimandError
+from jaxeif.exact.cells import is_traced
+from jaxeif.exact.discrete import UNDEFINED, Discrete, mixture
+from jaxeif.graph.evaluate import namespace
+from jaxeif.graph.nodes import Array
+from jaxeif.language.distribution import Estimand
+from jaxeif.language.guards import require_marginal
+from jaxeif.language.layout import Layout, leaves
+from jaxeif.language.trace import Traced, UntraceableError, trace
+
+NO_DERIVATIVE = (
+    "The estimand has no derivative towards some atom to which P gives no mass: moving mass there "
+    "needs a mean that P leaves undefined. Stay inside the support of P."
+)
+
+
+class Runnable(NamedTuple):
+    """A function made ready for a `Discrete`: `columns` gives (atoms,) values for each entry."""
+
+    columns: Callable[[Discrete], list[Array]]
+    layout: Layout
+    traced: Traced | None
+
+    def values(self, P: Discrete) -> Array:
+        """The entries of an estimand, as one vector."""
+        columns = self.columns(P)
+        return namespace(*columns).stack([column[0] for column in columns])
+
+
+def runnable(function: Estimand, traced: Traced | None, example: Discrete | None) -> Runnable:
+    """Runs the graph, which knows the rules for undefined values, unless there is none to run."""
+    if traced is not None and not traced.uses_probs:
+        return Runnable(lambda P: P.evaluate(traced.outputs), traced.layout, traced)
+
+    def columns(P: Discrete) -> list[Array]:
+        size = len(P.probs)
+        arrays = zip(leaves(function(P)).values(), layout.shapes, strict=True)
+        by_atom = (x if x.shape == shape else _atoms_last(x, shape) for x, shape in arrays)
+        return [
+            jnp.broadcast_to(column, size)
+            for x, shape in zip(by_atom, layout.shapes, strict=True)
+            for column in x.reshape(int(np.prod(shape)), -1)
+        ]
+
+    if traced is not None:
+        layout = traced.layout
+    else:
+        assert example is not None
+        found, size = leaves(function(example)), len(example.probs)
+        shapes = (x.shape[1:] if x.shape[:1] == (size,) else x.shape for x in found.values())
+        layout = Layout(tuple(found), tuple(shapes))
+    return Runnable(columns, layout, traced)
+
+
+def _atoms_last(array: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.moveaxis(array, 0, -1) if array.shape[1:] == shape else array
+
+
+def prepare(function: Estimand, P: Discrete) -> Runnable:
+    try:
+        return runnable(function, trace(function), P)
+    except UntraceableError:  # such as jnp.unique on the atoms, which is fine on a Discrete
+        return runnable(function, None, P)
+
+
+def precision(*inputs: object) -> AbstractContextManager[Any]:
+    """Float64, except inside a caller's own JAX transformation, whose precision is already set."""
+    return nullcontext() if is_traced(inputs) else jax.enable_x64(True)
+
+
+def influence_function(psi: Estimand, P: Discrete) -> Any:
+    """The exact efficient influence function at every atom of P, from one reverse pass an entry.
+
+    Its shape is (atoms,) for a scalar estimand and (atoms, k) for a vector. A dict gives a dict.
+    """
+    with precision(P):
+        estimand = _estimand(psi, P)
+        influence = exact_influence(estimand, P)
+        if not is_traced(influence):
+            _require_defined(estimand.values(P), influence)
+            if (empty := np.asarray(P.probs) == 0).any():
+                towards = P.with_probs(empty / empty.sum())
+                _require_path(estimand, P, towards, influence[empty].mean(axis=0))
+        return estimand.layout.restore(influence)
+
+
+def exact_influence(estimand: Runnable, P: Discrete) -> Array:
+    """(atoms, entries): the derivative towards each atom, which is the centred gradient."""
+    columns, pull_back = jax.vjp(
+        lambda p: estimand.columns(P.with_probs(p)), jax.device_put(P.probs)
+    )
+    first, nothing = np.eye(1, len(P.probs))[0], np.zeros(len(P.probs))
+    gradients = [
+        pull_back([first if i == entry else nothing for i in range(len(columns))])[0]
+        for entry in range(len(columns))
+    ]
+    xp = jnp if is_traced(gradients) else np
+    gradient = xp.stack(gradients, axis=1)
+    return gradient - xp.asarray(P.probs) @ gradient
+
+
+def gateaux(psi: Estimand, P: Discrete, Q: Discrete) -> Any:
+    """The derivative of `psi(mixture(P, Q, e))` in e at 0, in the form that `psi` returns."""
+    with precision(P, Q):
+        estimand = _estimand(psi, P)
+        value, slope = jax.jvp(lambda e: estimand.values(mixture(P, Q, e)), (0.0,), (1.0,))
+        if not is_traced(slope):
+            slope = np.asarray(slope)
+            _require_defined(value, slope)
+            if np.any(mixture(P, Q, 0.0).probs == 0):
+                _require_path(estimand, P, Q, slope)
+        return estimand.layout.restore(slope)
+
+
+def _estimand(psi: Estimand, P: Discrete) -> Runnable:
+    if not isinstance(P, Discrete):
+        raise EstimandError(f"P must be a Discrete, not {type(P)}. See Discrete.from_frame.")
+    estimand = prepare(psi, P)
+    if estimand.traced:
+        require_marginal(estimand.traced)
+    return estimand
+
+
+def _require_defined(value: Array, derivative: Array) -> None:
+    if not np.isfinite(value).all():
+        raise EstimandError(UNDEFINED)
+    if not np.isfinite(derivative).all():
+        raise EstimandError(
+            "The estimand has no finite derivative at this distribution, as with a logarithm or a "
+            "square root at 0. Give every atom some mass."
+        )
+
+
+def _require_path(estimand: Runnable, P: Discrete, Q: Discrete, slope: Array) -> None:
+    """Outside P's support the path may fill an empty cell, which differentiation cannot see."""
+    probs = np.asarray(P.probs)
+    step = 1e-4 * probs[probs > 0].min()
+    start, end = (np.asarray(estimand.values(mixture(P, Q, e))) for e in (0.0, step))
+    tolerance = 1e-2 * (np.abs(slope) + 1e-2 * np.abs(start)) + 1e-14 * (1 + np.abs(start)) / step
+    if not np.all(np.abs((end - start) / step - slope) <= tolerance):
+        raise EstimandError(NO_DERIVATIVE)

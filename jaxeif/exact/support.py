@@ -1,0 +1,151 @@
+"""Values for each variable on which every comparison in an estimand goes both ways."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from jaxeif.errors import EstimandError, suggestion
+from jaxeif.exact.discrete import Discrete
+from jaxeif.graph.evaluate import Evaluator
+from jaxeif.graph.events import COMPARE
+from jaxeif.graph.nodes import Constant, Indicator, Mean, Node, Opaque, Sum, Variable, walk
+
+Support = Mapping[str, Any] | Discrete
+COMFORTABLE_ATOMS, MOST_ATOMS = 20_000, 2**21
+# Fractions suit a logit, larger values a logarithm, and both signs expose a stray abs or clip.
+GENERIC_RANGES = ((0.05, 0.95), (-2.0, 2.0), (0.5, 3.0), (-1.0, 3.0))
+
+
+class Values:
+    """What each variable under `roots` can be: as `support` says, or else as the graph suggests.
+
+    A variable tested for equality takes those values, and 0 and 1. Any other takes generic values,
+    and values at and on both sides of each threshold.
+    """
+
+    def __init__(self, roots: Sequence[Node], support: Support | None = None) -> None:
+        nodes = walk(roots)
+        self.names = [node.name for node in nodes if isinstance(node, Variable)]
+        self.levels: dict[str, set[float]] = defaultdict(set)
+        self.landmarks: dict[str, set[float]] = defaultdict(set)
+        self.incomplete: set[str] = set()
+        for node in nodes:
+            self._learn(node)
+        self.structure = support if isinstance(support, Discrete) else None
+        stated = support.atoms if isinstance(support, Discrete) else dict(support or {})
+        self.stated = {name: _distinct(name, values) for name, values in stated.items()}
+
+    def _learn(self, node: Node) -> None:
+        if isinstance(node, Indicator) and node.relation not in COMPARE:
+            self.incomplete |= node.sources if not node.estimated else set()
+        elif isinstance(node, Indicator) and isinstance(node.subject, Variable):
+            if node.relation in ("==", "!="):
+                self.levels[node.subject.name] |= {0.0, 1.0, node.threshold}
+            else:
+                self._surround(node.subject.name, node.threshold)
+        elif isinstance(node, Indicator) and not node.estimated:
+            if node.relation in ("==", "!=") and isinstance(node.subject, Sum):
+                for arg in node.subject.args:
+                    if isinstance(arg, Variable):
+                        self.levels[arg.name] |= {0.0, 1.0}
+            self._search(node)
+        elif isinstance(node, Opaque) and node.operation.name in ("max", "min", "clamp"):
+            for name in (arg.name for arg in node.args if isinstance(arg, Variable)):
+                for edge in (arg.value for arg in node.args if isinstance(arg, Constant)):
+                    self._surround(name, edge)
+        elif isinstance(node, Mean):
+            for item in node.given:
+                if not isinstance(item, Variable) and not item.estimated:
+                    self._search(item, twins=True)
+
+    def _surround(self, name: str, threshold: float) -> None:
+        if np.isfinite(threshold):
+            self.landmarks[name] |= {threshold - 0.25, threshold, threshold + 0.25}
+
+    def _search(self, node: Node, twins: bool = False) -> None:
+        """Adds the mildest two points at which an expression differs.
+
+        Twins share a value of a coarse expression: knowing floor(age / 10) is not knowing age.
+        """
+        rng = np.random.default_rng(0)
+        names = sorted(node.sources)
+        scales = np.geomspace(2, 1e9, 4096)
+        points = rng.uniform(-0.3, 1, (len(names), len(scales))) * scales
+        points = np.where(rng.random(len(scales)) < 0.5, points.round(), points.round(2))
+        for row, name in enumerate(names):
+            if name in self.levels:
+                points[row] = rng.choice(sorted(self.levels[name]), len(scales))
+        values = Evaluator(dict(zip(names, points, strict=True)))(node)
+        defined = np.flatnonzero(np.isfinite(np.broadcast_to(values, len(scales))))
+        if not names or not len(defined):
+            return
+        chosen = [defined[0], defined[np.argmax(values[defined] != values[defined[0]])]]
+        for name, row in zip(names, points, strict=True):
+            if name not in self.levels:
+                self.landmarks[name] |= {*row[chosen], *(row[chosen] + 0.001 * twins)}
+
+    def discrete(self) -> dict[str, list[float]]:
+        """The variables that take only a list of values."""
+        found = {n: sorted(v) for n, v in self.levels.items() if n not in self.landmarks}
+        found |= {name: [v for v in values if v == v] for name, values in self.stated.items()}
+        return {name: found[name] for name in self.names if name in found}
+
+    def two_valued(self) -> dict[str, tuple[float, float]]:
+        return {name: (v[0], v[1]) for name, v in self.discrete().items() if len(v) == 2}
+
+    def include(self, names: Sequence[str]) -> None:
+        self.names = list(dict.fromkeys([*self.names, *names]))
+
+    def require_known_names(self, requested: Sequence[str]) -> None:
+        for name in self.stated if self.structure is None and requested else ():
+            if name not in requested:
+                raise EstimandError(
+                    f"`support` has {name!r}, which is not a variable of the estimand. "
+                    + suggestion(name, requested)
+                )
+
+    def draw(self, seed: int, override: Mapping[str, Sequence[float]] = {}) -> Discrete:
+        """A random distribution on these values. The range of generic values goes with `seed`."""
+        if self.structure is not None:
+            return Discrete.random(self.structure, seed)
+        for generic in (3, 2):
+            grid = self._grid(seed, generic) | dict(override)
+            if (size := prod(map(len, grid.values()))) <= COMFORTABLE_ATOMS:
+                break
+        if size > max(MOST_ATOMS, prod(map(len, self.stated.values()))):
+            raise EstimandError(
+                f"A check on {len(grid)} variables needs {size:.3g} atoms, past the limit of "
+                f"{MOST_ATOMS:,}. Check the same estimand with fewer periods or variables."
+            )
+        if not grid:
+            raise EstimandError("The estimand reads no variable. Pass support={'X': [0, 1, 2]}.")
+        return Discrete.random(grid, seed)
+
+    def _grid(self, seed: int, generic: int) -> dict[str, Sequence[float]]:
+        rng = np.random.default_rng([seed, 1])
+        low, high = GENERIC_RANGES[seed % len(GENERIC_RANGES)]
+        grid: dict[str, Sequence[float]] = {}
+        for name in self.names:
+            values = self.levels.get(name, set()) | self.landmarks.get(name, set())
+            if name not in self.levels:
+                count = max(generic - len(values), 1)
+                spread = (np.arange(count) + rng.uniform(0.1, 0.9, count)) / count
+                values |= set(low + (high - low) * spread)
+            grid[name] = self.with_missing(name, sorted(values))
+        return grid | {name: self.with_missing(name, v) for name, v in self.stated.items()}
+
+    def with_missing(self, name: str, values: list[float]) -> list[float]:
+        """The values, and NaN if the estimand asks whether the variable is observed."""
+        return values + [np.nan] * (name in self.incomplete and not np.isnan(values).any())
+
+
+def _distinct(name: str, values: Any) -> list[float]:
+    try:
+        return [float(value) for value in np.unique(np.asarray(values, dtype=float))]
+    except (TypeError, ValueError) as error:
+        raise EstimandError(
+            f"The support of {name!r} must be a list of numbers, such as [0, 1, 2]."
+        ) from error

@@ -1,0 +1,1 @@
+"""Expression graphs: nodes, their algebra, the one evaluator, text and LaTeX."""

@@ -1,0 +1,154 @@
+"""The one evaluator. NaN means undefined; it runs on NumPy until a JAX array comes in."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeif.graph.events import COMPARE
+from jaxeif.graph.nodes import (
+    Array,
+    Constant,
+    Indicator,
+    Mean,
+    Node,
+    Opaque,
+    Operation,
+    Product,
+    Sum,
+    Variable,
+    walk,
+)
+
+ROUNDING = 1e-14  # relative: the algebra reorders arithmetic, which must not move a value off a tie
+
+
+class Evaluator:
+    """Computes nodes and remembers them.
+
+    `known` fixes the value of any node. Any other mean is `mean(node, target, restriction, *given)`,
+    from the values of its arguments.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, Array],
+        known: Mapping[Node, Array] | None = None,
+        mean: Callable[..., Array] | None = None,
+    ) -> None:
+        self.variables, self.mean = variables, mean
+        self.values = dict(known or {})
+        self._calls: dict[Hashable, Sequence[Array]] = {}
+
+    def __call__(self, root: Node) -> Array:
+        with np.errstate(all="ignore"):
+            for node in walk([root], stop=self.values.__contains__):
+                if node not in self.values:
+                    self.values[node] = self._compute(node, [self.values[a] for a in node.args])
+        return self.values[root]
+
+    def _compute(self, node: Node, args: list[Array]) -> Array:
+        match node:
+            case Variable():
+                return self.variables[node.name]
+            case Constant():
+                return np.float64(node.value)
+            case Sum():
+                return _sum(node, args)
+            case Product():
+                return multiply(args, node.powers)
+            case Indicator():
+                return _indicator(node, args[0])
+            case Opaque():
+                key = (node.operation, node.args, node.partials)
+                if key not in self._calls:
+                    self._calls[key] = _call(node.operation, node.partials, args)
+                return self._calls[key][node.output]
+        assert isinstance(node, Mean)
+        assert self.mean is not None
+        return self.mean(node, *args)
+
+
+def namespace(*values: Array) -> Any:
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def _sum(node: Sum, args: list[Array]) -> Array:
+    total = node.offset or None
+    for coefficient, value in zip(node.coefficients, args, strict=True):
+        term = value if coefficient == 1 else coefficient * value
+        total = term if total is None else total + term
+    return total
+
+
+def multiply(values: Sequence[Array], powers: tuple[int, ...] | None = None) -> Array:
+    """A product in which zero times undefined is zero, and division by zero is undefined."""
+    powers = powers or (1,) * len(values)
+    if namespace(*values) is jnp:
+        return _differentiable_product(values, powers)
+    with np.errstate(all="ignore"):
+        result = _plain_product(values, powers)
+    if np.isfinite(result).all():
+        return result
+    return np.where(np.isfinite(result), result, np.where(_any_zero(values, powers), 0.0, np.nan))
+
+
+def _plain_product(values: Sequence[Array], powers: tuple[int, ...]) -> Array:
+    result = values[0] if powers[0] == 1 else values[0] ** powers[0]
+    for value, power in zip(values[1:], powers[1:], strict=True):
+        factor = value if abs(power) == 1 else value ** abs(power)
+        result = result * factor if power > 0 else result / factor
+    return result
+
+
+def _any_zero(values: Sequence[Array], powers: tuple[int, ...]) -> Array:
+    zero: Array = False
+    for value, power in zip(values, powers, strict=True):
+        if power > 0:
+            zero = zero | (value == 0)
+    return zero
+
+
+@partial(jax.jit, static_argnums=1)
+def _differentiable_product(values: Sequence[Array], powers: tuple[int, ...]) -> Array:
+    defined = jnp.isfinite(_plain_product(values, powers))
+    # Undefined factors are replaced before the product too, or they would spoil the gradient.
+    safe = _plain_product([jnp.where(defined, value, 1.0) for value in values], powers)
+    return jnp.where(defined, safe, jnp.where(_any_zero(values, powers), 0.0, jnp.nan))
+
+
+def _indicator(node: Indicator, subject: Array) -> Array:
+    xp = namespace(subject)
+    missing = xp.isnan(subject)
+    if node.relation not in COMPARE:
+        return (missing == (node.relation == "missing")).astype(float)
+    if not isinstance(node.subject, Variable):
+        tied = xp.abs(subject - node.threshold) < ROUNDING * abs(node.threshold)
+        subject = xp.where(tied & np.isfinite(node.threshold), node.threshold, subject)
+    holds = COMPARE[node.relation](subject, node.threshold).astype(float)
+    return holds if xp is np and not missing.any() else xp.where(missing, np.nan, holds)
+
+
+def _call(operation: Operation, partials: tuple[int, ...], args: list[Array]) -> list[Array]:
+    function = operation.apply
+    for position in partials:
+        function = partial(_derivative, function, position)
+    xp = namespace(*args)
+    args = [xp.asarray(arg, dtype=float) for arg in xp.broadcast_arrays(*args)]
+    missing = xp.isnan(xp.stack(args)).any(axis=0)
+    outputs = [xp.asarray(output, dtype=float) for output in function(*args)]
+    if xp is jnp:
+        # Rows without a value pass no gradient back, since zero times NaN would be NaN.
+        broken = missing | ~jnp.isfinite(jnp.stack(outputs)).any(axis=0)
+        outputs = list(function(*(jnp.where(broken, jax.lax.stop_gradient(a), a) for a in args)))
+    return [xp.where(missing | ~xp.isfinite(output), np.nan, output) for output in outputs]
+
+
+def _derivative(function: Callable[..., Array], position: int, *args: Array) -> Array:
+    def vary(value: Array) -> Array:
+        return function(*args[:position], value, *args[position + 1 :])
+
+    return jax.jvp(vary, (args[position],), (jnp.ones_like(args[position]),))[1]

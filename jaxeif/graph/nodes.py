@@ -1,0 +1,152 @@
+"""The kinds of node. Each stands for one number per unit; build them through `Graph`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+Array = Any  # a NumPy array, a JAX array or a Python number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """Nodes are interned, so equal expressions are the same object."""
+
+    index: int  # order of creation: a node's arguments always come before it
+    args: tuple["Node", ...]
+    sources: frozenset[str]  # the variables that it is a function of
+    estimated: bool  # whether it depends on the distribution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variable(Node):
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Node):
+    value: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sum(Node):
+    coefficients: tuple[float, ...]
+    offset: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Product(Node):
+    powers: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Indicator(Node):
+    """1 where `subject relation threshold` holds, 0 where it fails, missing with its subject."""
+
+    relation: str  # a comparison operator, "observed" or "missing"
+    threshold: float
+
+    @property
+    def subject(self) -> Node:
+        return self.args[0]
+
+
+Event = tuple[Indicator, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mean(Node):
+    """E[target | given, event]: a regression, or a marginal mean when nothing is given."""
+
+    event: Event
+
+    @property
+    def target(self) -> Node:
+        return self.args[0]
+
+    @property
+    def restriction(self) -> Node:
+        """The indicator of the whole event."""
+        return self.args[1]
+
+    @cached_property
+    def given(self) -> tuple[Node, ...]:
+        return self.args[2:]
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A JAX function that the algebra does not look into. It treats each unit alone."""
+
+    name: str
+    apply: Callable[..., Sequence[Array]]
+    outputs: int = 1
+    jumps: bool = False
+    primitive: bool = False  # whether `name` is that of a JAX primitive, not of a user function
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Opaque(Node):
+    operation: Operation
+    output: int
+    partials: tuple[int, ...]  # the arguments that it has been differentiated in
+
+
+def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
+    """Nodes under the roots, arguments first. One where `stop` holds is listed but not entered."""
+    seen = set(roots)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if not stop(node):
+            fresh = set(node.args) - seen
+            seen |= fresh
+            pending.extend(fresh)
+    return sorted(seen, key=lambda node: node.index)
+
+
+def surface(*roots: Node) -> list[Node]:
+    """The nodes that the roots read directly, without looking inside means."""
+    return walk(roots, stop=lambda node: isinstance(node, Mean))
+
+
+def means(roots: Iterable[Node]) -> list[Mean]:
+    """Every mean under the roots, innermost first."""
+    return [node for node in walk(roots, lambda node: not node.estimated) if isinstance(node, Mean)]
+
+
+def variables_read(*roots: Node) -> list[str]:
+    """The variables whose values the roots use directly."""
+    return [node.name for node in surface(*roots) if isinstance(node, Variable)]
+
+
+def factors(node: Node) -> list[tuple[Node, int]]:
+    """The node as bases and powers."""
+    if isinstance(node, Product):
+        return list(zip(node.args, node.powers, strict=True))
+    return [] if is_constant(node, 1) else [(node, 1)]
+
+
+def scaled(node: Node) -> tuple[float, Node]:
+    """The node as a number times the rest."""
+    if isinstance(node, Sum) and len(node.args) == 1 and node.offset == 0:
+        return node.coefficients[0], node.args[0]
+    return 1.0, node
+
+
+def complement(node: Node) -> Node | None:
+    """x, if the node is 1 - x."""
+    if isinstance(node, Sum) and node.offset == 1 and node.coefficients == (-1,):
+        return node.args[0]
+    return None
+
+
+def is_constant(node: Node, value: float) -> bool:
+    return isinstance(node, Constant) and node.value == value
+
+
+def is_binary(node: Node) -> bool:
+    """Whether the node is 0 or 1 by its form."""
+    return is_constant(node, 0) or all(
+        isinstance(base, Indicator) and power > 0 for base, power in factors(node)
+    )

@@ -1,0 +1,206 @@
+"""Nodes as text and as LaTeX."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from jaxeif.graph.nodes import (
+    Constant,
+    Indicator,
+    Mean,
+    Node,
+    Opaque,
+    Product,
+    Sum,
+    Variable,
+    complement,
+    factors,
+    is_binary,
+    walk,
+)
+
+SUM, PRODUCT, ATOM = range(3)
+
+
+class Piece(NamedTuple):
+    text: str
+    binding: int = ATOM  # how tightly it holds together beside an operator
+
+
+class Text:
+    """Writes nodes, using `symbols` for those that have one.
+
+    A variable in `plain` is 0/1 but never compared, so it is written Y rather than I(Y=1).
+    """
+
+    times, bar, brackets = " * ", " | ", ("(", ")")
+    expectation, probability, indicator = "E[{}]", "Pr({})", "I({})"
+    membership, subscript, line_break = " in {{{}}}", "{}[{}]", "\n     "
+    relations: Mapping[str, str] = {"==": "="}
+
+    def __init__(self, symbols: Mapping[Any, str] | None = None, plain: Iterable[str] = ()) -> None:
+        self.plain = frozenset(plain)
+        self.pieces = {node: Piece(symbol) for node, symbol in (symbols or {}).items()}
+
+    def __call__(self, root: Node, binding: int = SUM) -> str:
+        for node in walk([root], stop=self.pieces.__contains__):
+            if node not in self.pieces:
+                self.pieces[node] = self.spell(node)
+        return self.bracket(self.pieces[root], binding)
+
+    def bracket(self, piece: Piece, binding: int) -> str:
+        return piece.text if piece.binding >= binding else piece.text.join(self.brackets)
+
+    def word(self, text: str) -> str:
+        """A name that the user chose."""
+        return text
+
+    def number(self, value: float) -> str:
+        return f"{value:.12g}"
+
+    def power(self, base: str, power: int) -> str:
+        return f"{base}^{power}"
+
+    def fraction(self, above: Sequence[Piece], below: Sequence[Piece]) -> str:
+        return (
+            f"{self.bracket(self.chain(above), PRODUCT)} / {self.bracket(self.chain(below), ATOM)}"
+        )
+
+    def chain(self, pieces: Sequence[Piece]) -> Piece:
+        if len(pieces) <= 1:
+            return pieces[0] if pieces else Piece("1")
+        return Piece(self.times.join(self.bracket(p, PRODUCT) for p in pieces), PRODUCT)
+
+    def spell(self, node: Node) -> Piece:
+        """The node written out one level, even if it has a symbol."""
+        match node:
+            case Variable():
+                return Piece(self.word(node.name))
+            case Constant():
+                return Piece(self.number(node.value), ATOM if node.value >= 0 else SUM)
+            case Sum():
+                pieces = [self.piece(arg) for arg in node.args]
+                return self.total(list(zip(node.coefficients, pieces, strict=True)), node.offset)
+            case Product():
+                return self.product(node)
+            case Indicator() if self.is_plain(node):
+                name = self(node.subject)
+                return Piece(name) if node.threshold else Piece(f"1 - {name}", SUM)
+            case Indicator():
+                return Piece(self.indicator.format(self.conditions([node])))
+            case Opaque():
+                return self.call(node)
+        assert isinstance(node, Mean)
+        given = [self(item) for item in node.given]
+        given += [self.conditions(node.event)] if node.event else []
+        condition = self.bar + ", ".join(given) if given else ""
+        if self.is_probability(node):
+            tests = [base for base, _ in factors(node.target) if isinstance(base, Indicator)]
+            return Piece(self.probability.format(self.conditions(tests) + condition))
+        return Piece(self.expectation.format(self(node.target) + condition))
+
+    def piece(self, node: Node) -> Piece:
+        self(node)
+        return self.pieces[node]
+
+    def is_plain(self, node: Node) -> bool:
+        return (
+            isinstance(node, Indicator)
+            and node.relation == "=="
+            and isinstance(node.subject, Variable)
+            and node.subject.name in self.plain
+        )
+
+    def is_probability(self, node: Mean) -> bool:
+        return is_binary(node.target) and not any(self.is_plain(b) for b, _ in factors(node.target))
+
+    def conditions(self, tests: Iterable[Indicator]) -> str:
+        def condition(test: Indicator) -> str:
+            if test.relation in ("observed", "missing"):
+                return self(test.subject) + self.word(f" {test.relation}")
+            relation = self.relations.get(test.relation, test.relation)
+            return self(test.subject) + relation + self.number(test.threshold)
+
+        return ", ".join(map(condition, tests))
+
+    def total(self, terms: list[tuple[float, Piece]], offset: float = 0.0) -> Piece:
+        terms = terms + [(offset, Piece(""))] * bool(offset)
+        first = next((i for i, (scale, _) in enumerate(terms) if scale > 0), 0)
+        terms.insert(0, terms.pop(first))
+        text = "".join(self.signed(scale, piece) for scale, piece in terms)
+        text = text[3:] if terms[0][0] > 0 else "-" + text[3:]
+        return Piece(text, PRODUCT if len(terms) == 1 and terms[0][0] > 0 else SUM)
+
+    def signed(self, scale: float, piece: Piece) -> str:
+        """One term of a sum, from its sign on."""
+        parts = [self.number(abs(scale))] if abs(scale) != 1 or not piece.text else []
+        parts += [self.bracket(piece, PRODUCT)] if piece.text else []
+        return (" + " if scale > 0 else " - ") + self.times.join(parts)
+
+    def product(self, node: Product) -> Piece:
+        tests: list[Indicator] = []
+        above: list[Piece] = []
+        below: list[Piece] = []
+        for base, power in sorted(factors(node), key=lambda pair: bool(pair[0].sources)):
+            if isinstance(base, Indicator) and power > 0 and not self.is_plain(base):
+                tests.append(base)
+                continue
+            piece = self.piece(base)
+            if abs(power) != 1:
+                piece = Piece(self.power(self.bracket(piece, ATOM), abs(power)))
+            (above if power > 0 else below).append(piece)
+        if tests:
+            above.insert(0, Piece(self.indicator.format(self.conditions(tests))))
+        if not below:
+            return self.chain(above)
+        odds = len(above) == len(below) == 2 and any(complement(base) for base in node.args)
+        if odds and all(abs(power) == 1 for power in node.powers):  # a weight times an odds
+            ratios = (self.fraction([a], [b]) for a, b in zip(above, below, strict=True))
+            return Piece(self.times.join(ratios), PRODUCT)
+        return Piece(self.fraction(above, below), PRODUCT)
+
+    def call(self, node: Opaque) -> Piece:
+        name = node.operation.name
+        if len(node.args) == 1:
+            head = self.word(name) + "'" * len(node.partials)
+        else:
+            head = self.word("".join(f"d{i + 1}_" for i in node.partials) + name)
+        element = f"[{node.output}]" if node.operation.outputs > 1 else ""
+        return Piece(f"{head}({', '.join(self(arg) for arg in node.args)}){element}")
+
+
+class Latex(Text):
+    times, bar, brackets = r" \, ", r" \mid ", (r"\left(", r"\right)")
+    expectation, probability, indicator = r"\mathbb{{E}}[{}]", r"\Pr({})", "I({})"
+    membership, subscript, line_break = r" \in \{{{}\}}", "{}_{{{}}}", " \\\\\n&\\quad"
+    relations: Mapping[str, str] = {
+        "==": " = ",
+        "!=": r" \ne ",
+        "<": " < ",
+        "<=": r" \le ",
+        ">": " > ",
+        ">=": r" \ge ",
+    }
+
+    def word(self, text: str) -> str:
+        if match := re.fullmatch(r"([A-Za-z]|psi|phi|mu)_?([0-9]*)", text):
+            letter, subscript = match.groups()
+            head = letter if len(letter) == 1 else "\\" + letter
+            return head + (f"_{{{subscript}}}" if subscript else "")
+        return r"\mathrm{" + re.sub(r"\s", " ", text).translate(_ESCAPES) + "}"
+
+    def number(self, value: float) -> str:
+        return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", super().number(value))
+
+    def power(self, base: str, power: int) -> str:
+        return f"{{{base}}}^{{{power}}}"
+
+    def fraction(self, above: Sequence[Piece], below: Sequence[Piece]) -> str:
+        return rf"\frac{{{self.chain(above).text}}}{{{self.chain(below).text}}}"
+
+
+_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "_%&#${} "}
+    | {character: f"{{{character}}}" for character in "<>-'"}
+    | {"\\": r"\backslash{}", "^": r"\wedge{}", "~": r"\sim{}"}
+)

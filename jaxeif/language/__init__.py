@@ -1,0 +1,1 @@
+"""What `P` offers, and how an estimand is traced to a graph."""

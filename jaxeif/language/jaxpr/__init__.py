@@ -1,0 +1,1 @@
+"""All knowledge of jaxprs: recording an estimand as one, and reading it into a graph."""

@@ -1,0 +1,114 @@
+"""Wraps what the algebra does not recognise, keeping JAX's own values and derivatives."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal, Primitive, jaxprs_in_params
+
+from jaxeif.graph.evaluate import ROUNDING
+from jaxeif.graph.nodes import Array, Operation
+from jaxeif.language.jaxpr.recorder import ROWS
+
+SMOOTH = frozenset(
+    """abs acos acosh asin asinh atan atan2 atanh cbrt clamp cos cosh digamma erf erf_inv erfc exp
+    exp2 expm1 lgamma log log1p logistic max min pow rsqrt sin sinh sqrt tan tanh""".split()  # noqa: SIM905
+)
+STEPS = frozenset({"floor", "ceil", "round", "sign", "rem"})
+
+
+@cache
+def elementwise(primitive: Primitive, params: tuple[tuple[str, Any], ...]) -> Operation:
+    jumps = primitive.name in STEPS
+
+    def apply(*args: Array) -> list[Array]:
+        return [primitive.bind(*(map(_snapped, args) if jumps else args), **dict(params))]
+
+    name = {"logistic": "expit"}.get(primitive.name, primitive.name)
+    return Operation(name, apply, jumps=jumps, primitive=True)
+
+
+TRUNCATE = Operation("trunc", lambda x: [jnp.trunc(_snapped(x))], jumps=True)
+
+
+def _snapped(x: Array) -> Array:
+    """Puts a value back on the step that rounding in the algebra moved it off, as in 49 * (1/49)."""
+    step = jnp.round(2 * x) / 2
+    shift = jnp.where(jnp.abs(x - step) < ROUNDING * jnp.abs(x), step - x, 0.0)
+    return x + jax.lax.stop_gradient(shift)
+
+
+def inner_primitives(equation: Any) -> Iterator[Primitive]:
+    for jaxpr in jaxprs_in_params(equation.params):
+        for inner in jaxpr.eqns:
+            yield inner.primitive
+            yield from inner_primitives(inner)
+
+
+def run(jaxpr: Any, equation: Any, *operands: Array) -> list[Array]:
+    """Runs one equation of a jaxpr."""
+    given = zip(equation.invars, operands, strict=True)
+    inputs = {var: value for var, value in given if not isinstance(var, Literal)}
+    alone = jaxpr.replace(
+        constvars=[], invars=list(inputs), outvars=equation.outvars, eqns=[equation]
+    )
+    return list(jax.core.eval_jaxpr(alone, [], *inputs.values()))
+
+
+def general(jaxpr: Any, equation: Any, fixed: Sequence[Array | None]) -> Operation:
+    """One equation as a function of the entries of those operands that are not `fixed`."""
+    shapes = [var.aval.shape for var in equation.outvars]
+    rows = ROWS if ROWS in shapes[0] else 1
+
+    def block(*columns: Array) -> list[Array]:
+        entries = iter(columns)
+        operands = [
+            _operand(var.aval, entries) if value is None else value
+            for var, value in zip(equation.invars, fixed, strict=True)
+        ]
+        outputs = run(jaxpr, equation, *operands)
+        by_row = (jnp.moveaxis(x, x.shape.index(ROWS), 0) if rows > 1 else x for x in outputs)
+        return [column for x in by_row for column in x.reshape(rows, -1).astype(float).T]
+
+    def apply(*columns: Array) -> list[Array]:
+        # The equation was traced for a fixed number of units, so others are fed to it in blocks.
+        shape, size = columns[0].shape, columns[0].size
+        blocks = map(partial(jnp.resize, new_shape=(-(-size // rows), rows)), columns)
+        return [x.ravel()[:size].reshape(shape) for x in jax.vmap(block)(*blocks)]
+
+    names = {primitive.name for primitive in inner_primitives(equation)}
+    whole = any(not jnp.issubdtype(var.aval.dtype, jnp.floating) for var in equation.outvars)
+    return Operation(
+        _name(equation), apply, sum(map(prod, shapes)) // rows, whole or bool(names & STEPS)
+    )
+
+
+def _operand(aval: Any, entries: Iterator[Array]) -> Array:
+    shape = tuple(length for length in aval.shape if length != ROWS)
+    stacked = jnp.stack([next(entries) for _ in range(prod(shape))], axis=-1)
+    by_row = stacked.reshape(-1, *shape).astype(aval.dtype)
+    return jnp.moveaxis(by_row, 0, aval.shape.index(ROWS)) if ROWS in aval.shape else by_row[0]
+
+
+def _name(equation: Any) -> str:
+    if "call_jaxpr" in equation.params:
+        return str(equation.params["call_jaxpr"].jaxpr.debug_info.func_name)
+    return str(equation.params.get("name", equation.primitive.name)).lstrip("_")
+
+
+def treats_units_alone(operation: Operation, varying: Sequence[bool]) -> bool:
+    """Whether a unit's result stays the same when the other units are changed and reordered."""
+    rng = np.random.default_rng(0)
+    count = (len(varying), ROWS)
+    spread = rng.choice([-1, 1], count) * 10 ** rng.uniform(-2, 3, count)
+    first = np.where(rng.random(count) < 0.5, rng.integers(0, 3, count), spread)
+    order, kept = rng.permutation(ROWS), rng.random(ROWS) < 0.5
+    second = np.where(kept, first[:, order], rng.random(count))
+    for position in np.flatnonzero(np.logical_not(varying)):
+        first[position] = second[position] = 1 + rng.random()
+    before, after = (np.array(operation.apply(*inputs)) for inputs in (first, second))
+    return np.allclose(before[:, order][:, kept], after[:, kept], rtol=1e-9, atol=0, equal_nan=True)

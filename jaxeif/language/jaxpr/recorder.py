@@ -1,0 +1,69 @@
+"""A `P` whose variables and means are JAX primitives, so that they show up in a jaxpr."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import batching
+
+from jaxeif.graph.nodes import Array, Node
+from jaxeif.language.distribution import Distribution
+
+ROWS = 1013  # units while tracing: a prime that no other axis is likely to have as its length
+
+
+def _primitive(name: str, shape: Callable[..., tuple[int, ...]]) -> Primitive:
+    primitive = Primitive(f"jaxeif_{name}")
+    primitive.def_abstract_eval(
+        lambda *args, **params: jax.core.ShapedArray(shape(*args, **params), np.float64)
+    )
+    batching.primitive_batchers[primitive] = partial(_unrolled, primitive)
+    return primitive
+
+
+def _unrolled(primitive: Primitive, args: Any, axes: Any, **params: Any) -> tuple[Array, int]:
+    """Under `vmap`, each member of the batch is a mean of its own."""
+    pairs = list(zip(args, axes, strict=True))
+    size = next(arg.shape[axis] for arg, axis in pairs if axis is not None)
+    members = (
+        [a if axis is None else jax.lax.index_in_dim(a, i, axis, False) for a, axis in pairs]
+        for i in range(size)
+    )
+    return jnp.stack([primitive.bind(*member, **params) for member in members]), 0
+
+
+variable_p = _primitive("variable", lambda name, rows: (rows,))
+probs_p = _primitive("probs", lambda rows: (rows,))
+node_p = _primitive("node", lambda node, rows: (rows,))
+mean_p = _primitive("mean", lambda f, *_, given, name: f.shape if given else f.shape[1:])
+LANGUAGE = {variable_p, probs_p, node_p, mean_p}
+
+
+class Recorder(Distribution):
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        self.uses_probs = False
+
+    @property
+    def probs(self) -> Array:
+        self.uses_probs = True
+        return probs_p.bind(rows=self.rows)
+
+    def evaluate(self, nodes: Sequence[Node]) -> list[Array]:
+        return [node_p.bind(node=node, rows=self.rows) for node in nodes]
+
+    @property
+    def _size(self) -> int:
+        return self.rows
+
+    def _variable(self, name: str) -> Array:
+        return variable_p.bind(name=name, rows=self.rows)
+
+    def _mean(
+        self, values: Array, variables: list[Array], events: list[Array], name: str | None
+    ) -> Array:
+        return mean_p.bind(values, *variables, *events, given=len(variables), name=name)

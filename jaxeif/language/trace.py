@@ -1,0 +1,89 @@
+"""Turns an estimand, or a conjectured EIF, into a graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from jaxeif.errors import EstimandError, listing
+from jaxeif.graph.algebra import Graph
+from jaxeif.graph.nodes import Node
+from jaxeif.language.distribution import Estimand
+from jaxeif.language.jaxpr.reader import Reader, literals, mixing_error
+from jaxeif.language.jaxpr.recorder import ROWS, Recorder
+from jaxeif.language.layout import Layout, Path, leaves
+
+
+class UntraceableError(EstimandError):
+    """A mapping of `P.probs` needs concrete values, so it can only be run on a `Discrete`."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    graph: Graph
+    outputs: tuple[Node, ...]
+    layout: Layout
+    requested: tuple[str, ...]  # every variable that was asked for, used or not
+    uses_probs: bool  # if so the graph shows the variables and comparisons, but cannot be run
+
+
+def trace(function: Estimand, graph: Graph | None = None) -> Traced:
+    """Call inside `jax.enable_x64(True)`. The layout leaves out the axis of the units."""
+    graph = graph or Graph()
+    closed, shapes, uses_probs = _record(function, ROWS)
+    reader = Reader(graph, may_mix=uses_probs)
+    arrays = reader.read(closed)
+    if not uses_probs and literals(closed) != literals(_record(function, ROWS + 6)[0]):
+        raise mixing_error("the number of rows, as len(Y) does")
+    per_unit = tuple(tuple(n for n in shape if n != ROWS) for shape in shapes.values())
+    outputs = tuple(node for array in arrays for node in array.ravel())
+    return Traced(
+        graph, outputs, Layout(tuple(shapes), per_unit), tuple(reader.variables), uses_probs
+    )
+
+
+def _record(function: Estimand, rows: int) -> tuple[Any, dict[Path, tuple[int, ...]], bool]:
+    if not callable(function):
+        raise EstimandError(f"Expected a function of a distribution, but got {type(function)}.")
+    recorder, shapes = Recorder(rows), {}
+
+    def flat() -> list[jax.Array]:
+        arrays = leaves(function(recorder))
+        shapes.update({path: array.shape for path, array in arrays.items()})
+        return list(arrays.values())
+
+    try:
+        return jax.make_jaxpr(flat)(), shapes, recorder.uses_probs
+    except (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError) as error:
+        if recorder.uses_probs:
+            raise UntraceableError(
+                "This mapping of P.probs needs concrete atoms. Pass `support` for every variable."
+            ) from error
+        raise EstimandError(
+            "The function needs a variable or a mean as a concrete value. Use jnp rather than np "
+            "or math; &, | and ~ rather than and, or and not; jnp.where rather than if; and "
+            "P.E(Y, given=A == 1) rather than Y[A == 1]. A mapping beyond P.E, which may need "
+            "them, must read P.probs first."
+        ) from error
+    except (TypeError, ValueError) as error:
+        if str(rows) not in str(error) or isinstance(error, EstimandError):
+            raise
+        raise EstimandError(
+            "A variable was combined with an array of another length. Data come in only through "
+            "P['name']; to pair a variable with a grid, give it an axis: Y[:, None] <= grid."
+        ) from error
+
+
+def aligned(layout: Layout, conjecture: Layout) -> Sequence[int]:
+    """For each entry of an estimand, the position of its EIF among a conjecture's entries."""
+    wanted, offered = layout.keys, conjecture.keys
+    positions = {key: position for position, key in enumerate(offered)}
+    if positions.keys() == set(wanted):
+        return [positions[key] for key in wanted]
+    if len(wanted) == len(offered) and ((),) in (layout.paths, conjecture.paths):
+        return range(len(wanted))
+    raise EstimandError(
+        f"The estimand has the entries {listing(wanted)}, but the conjecture has "
+        f"{listing(offered)}. It must return one influence function for each."
+    )

@@ -1,0 +1,1 @@
+"""The one rule for the EIF, its simplifications, and the formula that it gives."""

@@ -1,0 +1,129 @@
+"""Simplifies E[c | X] until only regressions that a learner can fit are left."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jaxeif.graph.nodes import Event, Indicator, Mean, Node, Sum, factors, is_constant
+from jaxeif.symbolic.model import Model
+
+MOST_PARTS = 256  # past this, what is left is regressed as it stands rather than multiplied out
+
+
+class Part(NamedTuple):
+    """`outside * I(tests) * inside`, where only `outside` is a function of the covariates."""
+
+    outside: Node
+    tests: Event
+    inside: Node
+
+
+def density_ratio(model: Model, c: Node, mean: Mean) -> Node:
+    """E[c | X] / Pr(B | X) for a mean given X and B: its weight, short of the factor I(B).
+
+    Tests that c shares with B cancel between the two, so their probability is never needed.
+    """
+    graph, given = model.graph, mean.given
+    event = [test for test in mean.event if not model.measurable(test, given)]
+    numerators: dict[Event, list[Node]] = defaultdict(list)
+    for part in _parts(model, c, given):
+        shared = tuple(sorted((t for t in event if model.implies(part.tests, t)), key=model.order))
+        numerators[shared].append(graph.multiply(part.outside, _expect(model, part, given, shared)))
+    return graph.add(
+        *(
+            graph.divide(
+                graph.add(*terms),
+                _expect(model, Part(graph.one, tuple(event), graph.one), given, shared),
+            )
+            for shared, terms in numerators.items()
+        )
+    )
+
+
+def _expect(model: Model, part: Part, given: tuple[Node, ...], event: Event) -> Node:
+    """E[I(tests) * inside | given, event], as probabilities by the chain rule times a mean."""
+    graph = model.graph
+    pending = sorted(set(part.tests) - set(event), key=model.order)
+    chain: list[Node] = []
+    while pending:
+        rest = graph.multiply(*pending, part.inside)
+        if found := _written(model, rest, given, event):
+            return graph.multiply(*chain, found)
+        test = next((t for t in pending if model.knows(t, given, event)), None)
+        # A 0/1 outcome stays in the target, as any other outcome would.
+        test = test or next((t for t in pending if not t.sources <= model.plain), None)
+        if test is None or not given:
+            lone = model.probability(rest, given, event) if isinstance(rest, Indicator) else None
+            return graph.multiply(*chain, lone or graph.mean(rest, given, event))
+        chain.append(model.probability(test, given, event))
+        pending.remove(test)
+        if is_constant(chain[-1], 0):
+            return graph.zero
+        event += () if is_constant(chain[-1], 1) else (test,)
+    found = _written(model, part.inside, given, event)
+    return graph.multiply(*chain, found or graph.mean(part.inside, given, event))
+
+
+def _written(model: Model, target: Node, given: tuple[Node, ...], event: Event) -> Node | None:
+    """That mean, if the user wrote it or its negative."""
+    for sign in (1.0, -1.0):
+        if found := model.find(model.graph.sum([(sign, target)]), given, event):
+            return model.graph.sum([(sign, found)])
+    return None
+
+
+def _parts(model: Model, c: Node, given: tuple[Node, ...]) -> Iterator[Part]:
+    """Splits c by linearity, pulling out whatever is a function of `given`."""
+    graph = model.graph
+    pending, budget = [c], MOST_PARTS
+    while pending:
+        first = pending[-1] is c
+        scale, node = graph.split_scale(pending.pop())
+        known: list[tuple[Node, int]] = [(graph.constant(scale), 1)]
+        tests, unknown = [], []
+        for base, power in factors(node):
+            if model.measurable(base, given):
+                known.append((base, power))
+            elif isinstance(base, Indicator) and power == 1:
+                tests.append(base)
+            else:
+                unknown.append((base, power))
+        outside, inside = graph.product(known), graph.product(unknown)
+        if is_constant(outside, 0):
+            continue
+        whole = _written(model, inside, given, tuple(tests))
+        splits = (
+            _split(model, base, given, tuple(tests), len(unknown) == 1) for base, _ in unknown
+        )
+        for (base, power), terms in zip(unknown, splits, strict=True):
+            if power == 1 and terms and not whole and (budget > 0 or first):
+                budget -= len(terms)
+                others = graph.product([*known, *((t, 1) for t in tests), *unknown, (base, -1)])
+                pending += [graph.multiply(others, term) for term in terms]
+                break
+        else:
+            yield Part(outside, tuple(tests), inside)
+
+
+def _split(
+    model: Model, node: Node, given: tuple[Node, ...], event: Event, alone: bool
+) -> list[Node]:
+    """The terms of a sum, if taking them one by one helps."""
+    if not isinstance(node, Sum):
+        return []
+    graph = model.graph
+    pairs = list(zip(node.coefficients, node.args, strict=True))
+    has_tests = any(
+        isinstance(base, Indicator) and not base.sources <= model.plain
+        for arg in node.args
+        for base, _ in factors(arg)
+    )
+    if not alone and not has_tests:
+        return []
+    # In a residual such as Y - Z - E[Y - Z | X], the target has to stay in one piece to cancel.
+    unknown = [(scale, arg) for scale, arg in pairs if not model.measurable(arg, given)]
+    if len(unknown) > 1 and _written(model, graph.split_scale(graph.sum(unknown))[1], given, event):
+        rest = graph.subtract(node, graph.sum(unknown))
+        if not is_constant(rest, 0):
+            return [graph.sum(unknown), rest]
+    return [graph.sum([pair]) for pair in pairs] + [graph.constant(node.offset)]

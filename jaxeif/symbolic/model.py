@@ -1,0 +1,159 @@
+"""An estimand's graph, rewritten with what is known about its variables."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from jaxeif.graph.algebra import Graph
+from jaxeif.graph.events import COMPARE, possible
+from jaxeif.graph.nodes import (
+    Event,
+    Indicator,
+    Mean,
+    Node,
+    Variable,
+    factors,
+    means,
+    scaled,
+    walk,
+)
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    two_valued: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    reveals: Mapping[str, frozenset[str]] = field(default_factory=dict)  # a list's own columns
+    missing: Mapping[str, int] = field(default_factory=dict)  # rows without a value
+
+
+class Model:
+    """`roots` rebuilt in a graph of their own, with the means that the user wrote kept to hand."""
+
+    def __init__(self, source: Graph, roots: Sequence[Node], knowledge: Knowledge) -> None:
+        self.knowledge = knowledge
+        originals = walk(roots)
+        tested = {
+            node.subject.name
+            for node in originals
+            if isinstance(node, Indicator)
+            and isinstance(node.subject, Variable)
+            and node.relation in COMPARE
+        }
+        two_valued = {n: v for n, v in knowledge.two_valued.items() if n in tested or v == (0, 1)}
+        self.graph = graph = Graph(two_valued)
+        self.plain = frozenset(two_valued.keys() - tested)
+        self.assumed_binary = _not_only_matched(originals) & two_valued.keys()
+        self._measurable: dict[tuple[Node, ...], frozenset[str]] = {}
+
+        def copy(old: Mean, target: Node, given: tuple[Node, ...], event: Event) -> Node:
+            return graph.name(graph.mean(target, given, event), source.names.get(old))
+
+        # A named mean counts even if unused: that is how a user names the rule's own regressions.
+        everything = graph.rebuild([*roots, *source.names], copy)
+        self._survey(everything)
+        everything = graph.rebuild(everything, self._share)
+        self._survey(everything)
+        self.roots = everything[: len(roots)]
+
+    def _survey(self, roots: Sequence[Node]) -> None:
+        written = means(roots)
+        self.written = set(written)
+        self.restrictions = {test for mean in written if mean.given for test in mean.event}
+        self._rank: dict[Node, int] = {}
+        for mean in reversed(written):
+            for test in mean.event:
+                rank = self._rank.setdefault(test, len(self._rank))
+                self._rank.setdefault(self.graph.negate(test), rank)
+
+    def _share(self, old: Mean, target: Node, given: tuple[Node, ...], event: Event) -> Node:
+        """Writes a regression in terms of others that the user wrote, where it can be."""
+        graph = self.graph
+        if old in graph.names or not given:
+            return graph.name(graph.mean(target, given, event), graph.names.get(old))
+        if self.measurable(target, given):
+            return target
+        if isinstance(target, Indicator):
+            return self.probability(target, given, event)
+        for test, power in factors(scaled(target)[1]):
+            if isinstance(test, Indicator) and power == 1 and self.knows(test, given, event):
+                inner = self._share(old, graph.divide(target, test), given, (*event, test))
+                return graph.multiply(self.probability(test, given, event), inner)
+        return graph.mean(target, given, event)
+
+    def find(self, target: Node, given: Sequence[Node], event: Event) -> Node | None:
+        """That mean, if the user wrote it."""
+        found = self.graph.find_mean(target, given, event)
+        return found if found in self.written else None
+
+    def knows(self, test: Indicator, given: Sequence[Node], event: Event) -> bool:
+        """Whether the user wrote the probability of `test`, or of its opposite."""
+        return any(self.find(t, given, event) for t in (test, self.graph.negate(test)))
+
+    def probability(self, test: Indicator, given: Sequence[Node], event: Event) -> Node:
+        """Pr(test | given, event), from one regression for a test and its opposite."""
+        graph, opposite = self.graph, self.graph.negate(test)
+        if self.implies(event, test) or not possible([*event, test]):
+            return graph.constant(self.implies(event, test))
+        own, other = (self.find(t, given, event) for t in (test, opposite))
+        if not given or own in graph.names or self._merit(test, own) > self._merit(opposite, other):
+            return graph.mean(test, given, event)
+        if test.relation == "==":
+            self.assumed_binary |= test.sources & graph.two_valued.keys()
+        return graph.subtract(graph.one, graph.mean(opposite, given, event))
+
+    def _merit(self, test: Node, written: Node | None) -> tuple[float, ...]:
+        """Decides whether a test or its opposite is the one regressed."""
+        assert isinstance(test, Indicator)
+        return (
+            written in self.graph.names,
+            written is not None,
+            test in self.restrictions,
+            test.relation in ("==", ">", ">=", "observed"),
+            test.threshold,
+        )
+
+    def implies(self, event: Iterable[Indicator], test: Indicator) -> bool:
+        related = [other for other in event if other.subject is test.subject]
+        opposite = self.graph.negate(test)
+        assert isinstance(opposite, Indicator)
+        return test in related or not possible([*related, opposite])
+
+    def order(self, test: Indicator) -> tuple[float, int, int]:
+        """The place of a test in the chain rule: outermost first, but never before it has a value."""
+        missing = max((self.knowledge.missing.get(name, 0) for name in test.sources), default=0)
+        return (
+            missing - 0.5 * bool(missing and test.relation not in COMPARE),
+            self._rank.get(test, len(self._rank)),
+            test.index,
+        )
+
+    def measurable(self, node: Node, given: tuple[Node, ...]) -> bool:
+        """Whether the node is sure to be a function of `given`."""
+        if given not in self._measurable:
+            names = frozenset(item.name for item in given if isinstance(item, Variable))
+            self._measurable[given] = names.union(*map(self._revealed, names))
+        known = self._measurable[given]
+        if node.sources <= known or all(isinstance(item, Variable) for item in given):
+            return node.sources <= known
+
+        def settled(part: Node) -> bool:
+            return part in given or part.sources <= known
+
+        return all(
+            settled(part)
+            or (isinstance(part, Mean) and all(map(settled, part.given)))
+            or not isinstance(part, Variable | Mean)
+            for part in walk([node], lambda part: settled(part) or isinstance(part, Mean))
+        )
+
+    def _revealed(self, name: str) -> frozenset[str]:
+        return self.knowledge.reveals.get(name, frozenset())
+
+
+def _not_only_matched(nodes: Sequence[Node]) -> set[str]:
+    """Variables used other than in `==` or as a covariate, whose meaning two values would narrow."""
+    used = (
+        node.args[:1] if isinstance(node, Mean) else node.args
+        for node in nodes
+        if not (isinstance(node, Indicator) and node.relation in ("==", "observed", "missing"))
+    )
+    return {arg.name for args in used for arg in args if isinstance(arg, Variable)}
