@@ -15,7 +15,7 @@ MOST_ROWS = 50_000_000
 class Table:
     def __init__(self, data: Any) -> None:
         self._data: Any = data if isinstance(data, pd.DataFrame | Mapping) else _frame(data)
-        self.names: list[Hashable] = list(data if isinstance(data, Mapping) else self._data.columns)
+        self.names: list[Hashable] = list(getattr(self._data, "columns", data))
         held = list(data.values()) if isinstance(data, Mapping) else [self._data]
         indexes = [x.index for x in held if isinstance(x, pd.Series | pd.DataFrame)]
         self._labelled = bool(indexes)
