@@ -28,10 +28,14 @@ class Scaling(NamedTuple):
 
     def standardise(self, x: Floats) -> Singles:
         """(features, points) from (points, features). Centring comes before rounding."""
-        values = np.clip(x, self.low, self.high)
-        values -= self.centre
-        values /= self.scale
-        return np.ascontiguousarray(values.T, np.float32)
+        values = np.empty(x.shape[::-1], np.float32)
+        low, high, centre, scale = (each[:, None] for each in self[:4])
+        for start in range(0, len(x), 2048):  # in pieces that stay in the cache
+            piece = np.ascontiguousarray(x[start : start + 2048].T)
+            piece = np.minimum(np.maximum(piece, low), high)
+            piece -= centre
+            np.multiply(piece, 1 / scale, out=values[:, start : start + 2048], casting="same_kind")
+        return values
 
 
 def summarise(x: Floats, rng: np.random.Generator) -> Scaling:

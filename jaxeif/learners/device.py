@@ -1,8 +1,7 @@
-"""Few and quick compilations: shapes that recur, and the compiler's settings."""
+"""Shapes that recur, so that compiled code is reused whatever the size of the data."""
 
-from collections.abc import Callable, Iterator
-from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,29 +9,10 @@ from numpy.typing import NDArray
 
 from jaxeif.learners.covariates import Singles
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
-CPU_OPTIONS: dict[str, Any] = {}
-
 
 def on_accelerator() -> bool:
     """Whether JAX computes somewhere other than the host."""
     return jax.default_backend() != "cpu"
-
-
-def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """`jax.jit`, set up on first use so that importing starts no backend."""
-
-    @cache
-    def jitted() -> Callable[Arguments, Result]:
-        return jax.jit(function, compiler_options=None if on_accelerator() else CPU_OPTIONS)
-
-    @wraps(function)
-    def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        return jitted()(*arguments, **keywords)
-
-    return call
 
 
 def round_up(size: int, per_doubling: int) -> int:

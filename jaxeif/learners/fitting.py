@@ -1,6 +1,7 @@
 """Fitting one family in one split: a search on growing samples, a last fit, and its limits."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -15,13 +16,16 @@ from jaxeif.learners.formulas.directions import with_directions
 from jaxeif.learners.formulas.kernels import Block, losses
 from jaxeif.learners.formulas.regression import Regression, Sample
 from jaxeif.learners.formulas.search import search, tidy
-from jaxeif.learners.formulas.terms import CONSTANT, DIRECTIONS, Formula
+from jaxeif.learners.formulas.terms import CONSTANT, Formula
 from jaxeif.learners.model import Model
 from jaxeif.learners.task import Floats
 
 FIRST_SEARCH = 4096
-SEARCH_GROWTH = 56.0
-FINAL_GROWTH = 3
+SEARCH_GROWTH = 26.0
+LARGEST_SEARCH = 65_536
+GROWING = 4
+IDLE = 0.1
+FINAL_GROWTH = 4
 WEAK_VARIANCE = 0.01
 ROUNDS = 10
 TAIL = 0.15
@@ -47,43 +51,49 @@ class Fitting:
 
     def fit_formula(self, slots: int) -> None:
         """Search for up to `slots` terms, then fit them with the weak terms on a larger sample."""
-        layout = self.model.layout
-        groups = layout.groups(max(slots, 1))
-        empty = Formula(
-            np.zeros((DIRECTIONS, layout.width)), ((),) * max(slots, 1), np.zeros(len(groups))
+        layout, pairs = self.model.layout, self.family.size
+        empty = Formula.empty(layout.width, max(slots, 1))
+        prior = ridge.Prior.start(layout.groups(len(empty.terms)))
+        fitted = regression.fit(self._draw(FIRST_SEARCH), empty, prior, 1.0, rounds=5)
+        fitted, size = self._search(fitted) if slots else (fitted, LARGEST_SEARCH)
+        sample = (
+            self._draw(FINAL_GROWTH * size) if len(self.drawn.weights) < pairs else fitted.sample
         )
-        *searches, last = _sample_sizes(self.family.size)
-        fitted = regression.fit(
-            self._draw(searches[0]), empty, ridge.Prior.start(groups), 1.0, rounds=5
-        )
-        if slots:
-            fitted, menu = with_directions(fitted, layout.menu())
-            fitted = search(fitted, menu)
-            for size in searches[1:]:
-                posterior = fitted.posterior
-                fitted = regression.fit(
-                    self._draw(size),
-                    fitted.formula,
-                    posterior.prior,
-                    posterior.dispersion,
-                    rounds=3,
-                )
-                fitted = search(tidy(fitted), menu)
         found = tuple(term for term in fitted.formula.terms if term)
-        fitted = self._with_weak_terms(
-            fitted, self._draw(last) if last > searches[-1] or not slots else fitted.sample
-        )
-        coefficients, moments = (
-            fitted.formula.coefficients,
-            fitted.loss.gram / fitted.loss.gram[0, 0],
-        )
+        fitted = self._with_weak_terms(fitted, sample)
+
+        moments = fitted.loss.gram / fitted.loss.gram[CONSTANT, CONSTANT]
+        coefficients = fitted.formula.coefficients.copy()
         centre = float(coefficients @ moments[CONSTANT])
         spread = float(np.sqrt(max(coefficients @ moments @ coefficients - centre**2, 0))) + 1e-3
-        self.model = self.model._replace(
-            formula=fitted.formula.packed(), found=found, centre=centre, spread=spread
-        )
-        self.noise = 1.0 if fitted.sample.logistic else float(np.sqrt(fitted.posterior.dispersion))
-        self.index = self.model.index(self.drawn.inputs)
+        # Terms shrunk to next to nothing would only slow predictions down.
+        idle = coefficients**2 * fitted.loss.gram.diagonal() < IDLE * fitted.posterior.dispersion
+        coefficients[idle] = 0
+        coefficients[CONSTANT] += centre - coefficients @ moments[CONSTANT]
+        pieces = fitted.formula._replace(coefficients=coefficients).pieces()
+        self.model = self.model._replace(formula=pieces, found=found, centre=centre, spread=spread)
+        self.noise = 1.0 if sample.logistic else float(np.sqrt(fitted.posterior.dispersion))
+        self.index = self.model.index_at(self.drawn.inputs)
+
+    def _search(self, fitted: Regression) -> tuple[Regression, int]:
+        """Search on ever larger samples. Returns the size of the last one too.
+
+        A one-step estimate's bias is a product of two errors, each of which falls as the root of
+        the rows used. So rows in proportion to the root of all there are keep it in step with the
+        interval, provided that the formula has settled. While it still grows, so does the sample.
+        """
+        fitted, menu = with_directions(fitted, self.model.layout.menu())
+        fitted, size, growing = search(fitted, menu), FIRST_SEARCH, False
+        enough = FIRST_SEARCH * round(SEARCH_GROWTH * np.sqrt(self.family.size) / FIRST_SEARCH)
+        while size < min(self.family.size, max(enough, growing * LARGEST_SEARCH)):
+            size = enough if size < enough <= 4 * size else 3 * size
+            before, posterior = len(fitted.found), fitted.posterior
+            fitted = regression.fit(
+                self._draw(size), fitted.formula, posterior.prior, posterior.dispersion, rounds=3
+            )
+            fitted = search(tidy(fitted), menu)
+            growing = len(fitted.found) >= min(before + GROWING, len(fitted.formula.terms) - 2)
+        return fitted, size
 
     def lesson(
         self, start: Callable[[int, np.random.Generator], network.Parameters]
@@ -106,7 +116,7 @@ class Fitting:
     def add_net(self, architecture: network.Network, parameters: network.Parameters) -> None:
         """Put a trained net on top of the formula."""
         self.model = self.model._replace(net=(architecture, parameters, self.noise))
-        self.index = self.model.index(self.drawn.inputs)
+        self.index = self.model.index_at(self.drawn.inputs)
 
     def limit_tails(self) -> None:
         """Cap the log odds where the data cannot tell the cap from the fit.
@@ -153,14 +163,10 @@ class Fitting:
         return sample
 
 
-def _sample_sizes(pairs: int) -> list[int]:
-    """Sizes for the searches, and then for the last fit.
-
-    A one-step estimate's bias is a product of two errors, each of which falls as the root of the
-    rows used. So rows in proportion to the root of all there are keep it in step with the interval.
-    """
-    largest = FIRST_SEARCH * max(1, round(SEARCH_GROWTH * np.sqrt(pairs) / FIRST_SEARCH))
-    sizes = [FIRST_SEARCH]
-    while sizes[-1] < min(largest, pairs):
-        sizes.append(min(4 * sizes[-1], largest))
-    return [min(size, pairs) for size in (*sizes, FINAL_GROWTH * largest)]
+@cache
+def rehearse(width: int, rows: int, slots: int) -> None:
+    """Compile the last fit and the predictions ahead of their first use."""
+    formula, zeros = Formula.empty(width, slots), np.zeros(rows, "f")
+    block = Block(np.zeros((width, rows), "f"), zeros, zeros, zeros, np.False_)
+    regression.linearise([jax.device_put(block)], formula.extended([]))
+    regression.evaluate(formula.pieces(), block.inputs)

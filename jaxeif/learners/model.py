@@ -8,7 +8,7 @@ from jaxeif.learners import network
 from jaxeif.learners.covariates import Singles
 from jaxeif.learners.device import in_blocks
 from jaxeif.learners.family import Scale
-from jaxeif.learners.formulas import kernels
+from jaxeif.learners.formulas.regression import evaluate
 from jaxeif.learners.formulas.terms import SCRATCH, Packed, Term
 from jaxeif.learners.layout import Layout
 from jaxeif.learners.task import Floats
@@ -20,7 +20,7 @@ class Model(NamedTuple):
     layout: Layout
     scale: Scale
     block: int
-    formula: Packed | None = None  # none when no target varies
+    formula: list[Packed] | None = None  # none when no target varies
     found: tuple[Term, ...] = ()
     centre: float = 0.0  # of the formula's index over the training rows
     spread: float = 1.0
@@ -32,7 +32,7 @@ class Model(NamedTuple):
         inputs = (
             self.layout.inputs(covariates, code[:, None], guide) for code in self.layout.codes.T
         )
-        return self.scale.means(np.array([self.index(each) for each in inputs]))
+        return self.scale.means(np.array([self.index_at(each) for each in inputs]))
 
     def guide(self, covariates: Singles) -> Singles:
         """The index for an average target, as an input to other families.
@@ -40,14 +40,14 @@ class Model(NamedTuple):
         It is squashed, so that a wild outcome does not pull a propensity to 0 or 1.
         """
         codes = self.layout.codes.mean(axis=1, keepdims=True)
-        index = self.index(self.layout.inputs(covariates, codes, 0.0))
+        index = self.index_at(self.layout.inputs(covariates, codes, 0.0))
         return 2 * np.tanh((index - self.centre) / (2 * self.spread))
 
-    def index(self, inputs: Singles) -> Singles:
+    def index_at(self, inputs: Singles) -> Singles:
         """The fitted part of the index, at (inputs, points)."""
         if self.formula is None:
             return np.zeros(inputs.shape[1], np.float32)
-        blocks = [kernels.evaluate(self.formula, block) for block in in_blocks(inputs, self.block)]
+        blocks = [evaluate(self.formula, block) for block in in_blocks(inputs, self.block)]
         index: Singles = np.concatenate(blocks)[: inputs.shape[1]]
         if self.net is not None:
             architecture, parameters, spread = self.net

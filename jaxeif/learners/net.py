@@ -12,14 +12,14 @@ from jax import Array
 from jaxeif.learners import device, network
 from jaxeif.learners.covariates import Scaling, summarise
 from jaxeif.learners.family import Family
-from jaxeif.learners.fitting import Fitting
+from jaxeif.learners.fitting import Fitting, rehearse
 from jaxeif.learners.layout import Layout, padded_width
 from jaxeif.learners.model import Model
 from jaxeif.learners.network import Parameters
 from jaxeif.learners.task import Floats, LearnerError, Predictor, Task
 from jaxeif.learners.workers import run_jobs, stop_if_abandoned
 
-DEFAULT_OPTIMIZER = optax.adam(0.01)
+DEFAULT_OPTIMIZER = optax.adamw(0.01, weight_decay=0.05)
 PREDICTION_ROWS = 16_384
 
 
@@ -30,7 +30,7 @@ class Net:
     Args:
         width: Units in each hidden layer.
         depth: Hidden layers.
-        optimizer: Any optax optimiser. The default is Adam at a rate of 0.01.
+        optimizer: Any optax optimiser. The default is `optax.adamw(0.01, weight_decay=0.05)`.
         steps: The most gradient steps for one net; it stops sooner by validation loss.
             0 leaves the net out.
         terms: The most terms that the search may add. 0 leaves the search out.
@@ -43,7 +43,7 @@ class Net:
     width: int = 32
     depth: int = 2
     optimizer: optax.GradientTransformation | None = None
-    steps: int = 4000
+    steps: int = 10_000
     terms: int = 40
     init: Callable[[Array, int], Parameters] | None = None
     apply: Callable[[Parameters, Array], Array] | None = None
@@ -56,13 +56,16 @@ class Net:
         if (self.init is None) != (self.apply is None):
             raise LearnerError("Net takes `init` and `apply` together, or neither.")
         if self.optimizer is not None and not hasattr(self.optimizer, "update"):
-            raise LearnerError("Net(optimizer=...) takes an optax optimiser, as optax.adam(0.01).")
+            raise LearnerError(
+                "Net(optimizer=...) takes an optax optimiser, as optax.adamw(0.01, weight_decay=0.05)."
+            )
 
     def train(self, tasks: Sequence[Task]) -> list[Predictor]:
         """One predictor for each task."""
         plans = [_Plan(task) for task in tasks]
-        jobs = [(plan, splits) for plan in plans for splits in plan.batches()]
-        results = run_jobs(lambda job: self._fit(*job), jobs, "Fitting")
+        jobs = [partial(self._fit, plan, splits) for plan in plans for splits in plan.batches()]
+        rehearsals = [partial(self._rehearse, plan) for plan in plans[:1]]
+        results = run_jobs(lambda job: job(), rehearsals + jobs, "Fitting")
         fits = (models for result in results for models in result)
         return [
             partial(_predict, plan.scaling, plan.families, [next(fits) for _ in plan.task.train])
@@ -71,9 +74,7 @@ class Net:
 
     def _fit(self, plan: "_Plan", splits: Sequence[int]) -> list[list[Model]]:
         """For each split, a model for each family."""
-        architecture = network.Network(
-            self.apply or network.perceptron, self.optimizer or DEFAULT_OPTIMIZER
-        )
+        architecture = self._network
         fits: list[list[Model]] = [[] for _ in splits]
         with jax.enable_x64(False):
             for number in range(len(plan.families)):
@@ -96,6 +97,20 @@ class Net:
                 for models, fitting in zip(fits, fittings, strict=True):
                     models.append(fitting.model)
         return fits
+
+    def _rehearse(self, plan: "_Plan") -> list[list[Model]]:
+        """Compile the later stages on one core while the first stages compile on another."""
+        with jax.enable_x64(False):
+            rehearse(plan.width, device.block_size(plan.rows), max(self.terms, 1))
+            if self.steps and not device.on_accelerator():
+                start = self._start(plan.width, np.random.default_rng(0))
+                network.rehearse(self._network, start, plan.width)
+        return []
+
+    @property
+    def _network(self) -> network.Network:
+        optimizer = self.optimizer or DEFAULT_OPTIMIZER
+        return network.Network(self.apply or network.perceptron, optimizer)
 
     def _start(self, inputs: int, rng: np.random.Generator) -> Parameters:
         if self.init is None:

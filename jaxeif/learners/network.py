@@ -12,8 +12,8 @@ from jax import Array
 from jax.tree_util import register_static
 
 from jaxeif.learners.covariates import Singles
-from jaxeif.learners.device import compiled, in_blocks
-from jaxeif.learners.formulas.kernels import losses
+from jaxeif.learners.device import in_blocks
+from jaxeif.learners.formulas.kernels import losses, means
 from jaxeif.learners.rows import Indices
 from jaxeif.learners.task import Floats, LearnerError
 from jaxeif.learners.workers import stop_if_abandoned
@@ -25,9 +25,8 @@ ROUND = 64  # steps between looks at the validation loss
 PATIENCE = 1
 AVERAGING = 0.03
 VALIDATION_SHARE = 0.2
-VALIDATION_ROWS = 8192
 POINTS = 1024  # per call of the net outside training
-Z = 1.5
+Z = 2.0
 INIT = 0.5
 
 
@@ -69,6 +68,14 @@ def perceptron(parameters: Parameters, x: Array) -> Array:
     for weights, bias in layers:
         x = jax.nn.silu(x @ weights + bias)
     return x @ output
+
+
+def rehearse(network: Network, start: Parameters, inputs: int) -> None:
+    """Compile the training loop ahead of its first use."""
+    x, columns = np.zeros((ROUND, BATCH, inputs), "f"), np.zeros((ROUND, BATCH, 3), "f")
+    batches = _Batches(x, columns, np.False_, np.float32(1))
+    _advance(network, _begin(network, start), batches, np.int32(0))
+    outputs(network, start, x[0].T)
 
 
 def outputs(network: Network, parameters: Parameters, inputs: Singles) -> Singles:
@@ -122,15 +129,16 @@ class _Pupil:
     def __init__(self, network: Network, lesson: Lesson) -> None:
         self.network, self.lesson = network, lesson
         # Multiples of the golden ratio spread evenly, so even a few units give the right share.
-        aside = (lesson.units * 0.6180339887498949 + lesson.rng.random()) % 1 < VALIDATION_SHARE
+        share = min(VALIDATION_SHARE, 16 / np.sqrt(len(lesson.units)))
+        aside = (lesson.units * 0.6180339887498949 + lesson.rng.random()) % 1 < share
         self.learning = bool(aside.any() and not aside.all())
         self.training = np.flatnonzero(~aside | (not self.learning))
-        validation = np.flatnonzero(aside)[:VALIDATION_ROWS]
+        validation = np.flatnonzero(aside)
         self.inputs, self.columns = lesson.inputs[validation].T, lesson.columns[validation].T
         self.units = np.unique(lesson.units[validation], return_inverse=True)[1]
         self.baseline = self._losses(0.0)
         self.mean_weight = lesson.columns[:, 1].mean()
-        self.patience = PATIENCE + len(self.training) // (ROUND * BATCH)
+        self.patience = PATIENCE + len(self.training) // (2 * ROUND * BATCH)
         self.best: Parameters | None = None
         self.gain, self.rounds, self.best_round = 0.0, 0, 0
 
@@ -158,7 +166,7 @@ class _Pupil:
         self.learning = self.rounds <= 1.3 * self.best_round + self.patience
 
     def _losses(self, correction: Singles | float) -> Floats:
-        values, weights, offsets = self.columns.astype(float)
+        values, weights, offsets = self.columns
         return np.asarray(weights * losses(offsets + correction, values, self.lesson.logistic, np))
 
 
@@ -166,27 +174,26 @@ def _member(stacked: Parameters, place: int) -> Parameters:
     return jax.tree.map(lambda leaf: leaf[place], stacked)
 
 
-@compiled
+@jax.jit
 def _forward(network: Network, parameters: Parameters, inputs: Any) -> Array:
     return network.apply(parameters, inputs.T).reshape(inputs.shape[1])
 
 
-@compiled
+@jax.jit
 def _begin(network: Network, parameters: Parameters) -> _State:
     return _State(parameters, parameters, network.optimizer.init(parameters))
 
 
-@compiled
+@jax.jit
 def _advance(network: Network, state: _State, batches: _Batches, steps: Any) -> _State:
-    def loss(parameters: Parameters, number: Array) -> Array:
-        values, weights, offsets = batches.columns[number].T
-        index = offsets + batches.spread * network.apply(
-            parameters, batches.inputs[number]
-        ).reshape(BATCH)
-        return losses(index, values, batches.logistic) @ weights / (BATCH * batches.spread**2)
-
     def step(number: Array, state: _State) -> _State:
-        gradient = jax.grad(loss)(state.parameters, number)
+        x, (values, weights, offsets) = batches.inputs[number], batches.columns[number].T
+        output, pullback = jax.vjp(
+            lambda each: network.apply(each, x).reshape(BATCH), state.parameters
+        )
+        # Under either link, the loss's derivative in the index is the error of the mean.
+        errors = means(offsets + batches.spread * output, batches.logistic) - values
+        (gradient,) = pullback(weights * errors / (BATCH * batches.spread))
         updates, optimizer = network.optimizer.update(gradient, state.optimizer, state.parameters)
         parameters = optax.apply_updates(state.parameters, updates)
         return _State(
@@ -197,5 +204,5 @@ def _advance(network: Network, state: _State, batches: _Batches, steps: Any) -> 
     return result
 
 
-_begin_all = compiled(jax.vmap(_begin.__wrapped__))
-_advance_all = compiled(jax.vmap(_advance.__wrapped__, in_axes=(None, 0, 0, None)))
+_begin_all = jax.jit(jax.vmap(_begin))
+_advance_all = jax.jit(jax.vmap(_advance, in_axes=(None, 0, 0, None)))

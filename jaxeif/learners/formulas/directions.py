@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jaxeif.learners.formulas import kernels, ridge
-from jaxeif.learners.formulas.regression import Regression, linearise
+from jaxeif.learners.formulas import ridge
+from jaxeif.learners.formulas.regression import Regression, evaluate, linearise
 from jaxeif.learners.formulas.ridge import Group
 from jaxeif.learners.formulas.screen import Menu
 from jaxeif.learners.formulas.terms import CONSTANT, DIRECTIONS, SCRATCH, Gate
@@ -68,12 +68,11 @@ def _turned(regression: Regression, which: int) -> Regression:
     nudge = np.zeros_like(formula.directions)
     nudge[which, CONSTANT] = NUDGE
     ahead, behind = (
-        formula._replace(directions=formula.directions + each).extended([]).packed()
-        for each in (nudge, -nudge)
+        formula._replace(directions=formula.directions + each).pieces() for each in (nudge, -nudge)
     )
     blocks = []
     for block in regression.sample.blocks:
-        high, low = (np.asarray(kernels.evaluate(each, block.inputs)) for each in (ahead, behind))
+        high, low = (evaluate(each, block.inputs) for each in (ahead, behind))
         inputs = np.array(block.inputs)
         inputs[SCRATCH] = (high - low) / (2 * NUDGE)
         blocks.append(block._replace(inputs=inputs))

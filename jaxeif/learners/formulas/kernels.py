@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxeif.learners.device import compiled
 from jaxeif.learners.formulas.terms import MAX_GATES
 
 OBSERVED_SHARE = 0.25
@@ -20,11 +19,11 @@ OBSERVED_SHARE = 0.25
 class Block(NamedTuple):
     """Rows of a regression, padded with zero weights."""
 
-    inputs: Array  # (inputs, rows)
-    values: Array
-    weights: Array
-    offsets: Array
-    logistic: Array
+    inputs: Any  # (inputs, rows)
+    values: Any
+    weights: Any
+    offsets: Any
+    logistic: Any
 
 
 class Linearised(NamedTuple):
@@ -35,32 +34,37 @@ class Linearised(NamedTuple):
     residuals: Array  # times the weights
 
 
+def means(index: Array, logistic: Any) -> Array:
+    """The inverse link."""
+    return jnp.where(logistic, jax.nn.sigmoid(index), index)
+
+
 def losses(index: Any, values: Any, logistic: Any, xp: ModuleType = jnp) -> Any:
     """Each row's loss, whose minimiser is the conditional mean under either link."""
-    softplus = xp.logaddexp(index, 0)
+    softplus = xp.maximum(index, 0) + xp.log1p(xp.exp(-abs(index)))
     return xp.where(logistic, softplus - values * index, 0.5 * (values - index) ** 2)
 
 
-@compiled
+@jax.jit
 def evaluate(formula: tuple[Array, Array, Array], inputs: Array) -> Array:
     """The formula's index at each row."""
     return formula[2] @ _columns(*formula[:2], inputs)
 
 
-@compiled
+@jax.jit
 def linearise(formula: tuple[Array, Array, Array], block: Block) -> tuple[Linearised, list[Array]]:
     """The problem, with its Gram matrix, its score, and the sums of loss and of squared error."""
     columns = _columns(*formula[:2], block.inputs)
     index = block.offsets + formula[2] @ columns
-    means = jnp.where(block.logistic, jax.nn.sigmoid(index), index)
-    curvatures = block.weights * jnp.where(block.logistic, means * (1 - means) + 1e-6, 1)
-    errors = block.values - means
+    fitted = means(index, block.logistic)
+    curvatures = block.weights * jnp.where(block.logistic, fitted * (1 - fitted) + 1e-6, 1)
+    errors = block.values - fitted
     problem = Linearised(columns, columns * curvatures, block.weights * errors)
     totals = jnp.stack([losses(index, block.values, block.logistic), errors**2]) @ block.weights
     return problem, [_cross(problem.weighted, columns), columns @ problem.residuals, totals]
 
 
-@compiled
+@jax.jit
 def screen(
     problem: Linearised,
     step: Array,
@@ -78,7 +82,7 @@ def screen(
     return [_cross(both, inputs), _cross(both, inputs**2), _cross(both, above)]
 
 
-@compiled
+@jax.jit
 def try_gates(problem: Linearised, parent: Array, gates: Array) -> list[Array]:
     """For gates on one input, alone and times a parent: overlaps, scores and sums of squares."""
     factor = _products(parent, problem.columns)[0]
@@ -94,7 +98,7 @@ def try_gates(problem: Linearised, parent: Array, gates: Array) -> list[Array]:
     ]
 
 
-@compiled
+@jax.jit
 def score_variance(problem: Linearised, step: Array, dispersion: Array) -> list[Array]:
     """The variance of the score in the direction of `step`."""
     return [(step @ problem.columns) ** 2 @ _noise(problem, problem.residuals, dispersion)]

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from jaxeif.learners.covariates import Singles
 from jaxeif.learners.formulas import kernels, ridge
 from jaxeif.learners.formulas.kernels import Block, Linearised
 from jaxeif.learners.formulas.ridge import Group, Prior
-from jaxeif.learners.formulas.terms import Formula, Term
+from jaxeif.learners.formulas.terms import Formula, Packed, Term
 from jaxeif.learners.task import Floats
 from jaxeif.learners.workers import stop_if_abandoned
 
@@ -115,6 +116,12 @@ def linearise(
     problems, sums = zip(*[kernels.linearise(packed, block) for block in blocks], strict=True)
     gram, score, (loss, squares) = _total(sums)
     return list(problems), ridge.Quadratic(formula.coefficients, gram, score, loss, squares)
+
+
+def evaluate(pieces: Sequence[Packed], inputs: Singles | Array) -> Singles:
+    """A formula's index at one block of inputs."""
+    values = [kernels.evaluate(piece, inputs) for piece in pieces]
+    return np.asarray(np.sum(values, axis=0))
 
 
 def _descend(regression: Regression) -> tuple[list[Linearised], ridge.Quadratic]:

@@ -10,6 +10,7 @@ from jaxeif.learners.task import Floats
 
 MAX_GATES = 3
 DIRECTIONS = 3
+PIECE = 24  # terms evaluated in one call
 CONSTANT, SCRATCH = 0, 1  # an input that is always one, and one that is zero unless borrowed
 
 
@@ -38,6 +39,12 @@ class Formula(NamedTuple):
     directions: Floats  # (DIRECTIONS, inputs)
     terms: tuple[Term, ...]
     coefficients: Floats
+
+    @classmethod
+    def empty(cls, width: int, slots: int) -> "Formula":
+        """Zero everywhere, with free slots for terms."""
+        columns = width + DIRECTIONS + slots
+        return cls(np.zeros((DIRECTIONS, width)), ((),) * slots, np.zeros(columns))
 
     @property
     def width(self) -> int:
@@ -70,6 +77,20 @@ class Formula(NamedTuple):
         more = (*terms, *[()] * self.room)[: self.room]
         coefficients = np.append(self.coefficients, np.zeros(self.room))
         return Formula(self.directions, self.terms + more, coefficients)
+
+    def pieces(self) -> list[Packed]:
+        """Formulas of one small size that sum to this one, without its idle terms."""
+        lines, slopes = np.split(self.coefficients, [self.first_term])
+        active = np.flatnonzero(slopes)
+        pieces = []
+        for start in range(0, max(len(active), 1), PIECE):
+            part = active[start : start + PIECE]
+            terms = (*(self.terms[slot] for slot in part), *[()] * (PIECE - len(part)))
+            coefficients = np.concatenate(
+                [lines * (start == 0), slopes[part], np.zeros(PIECE - len(part))]
+            )
+            pieces.append(Formula(self.directions, terms, coefficients).packed())
+        return pieces
 
     def packed(self) -> Packed:
         """The fields as arrays for a compiled function."""
