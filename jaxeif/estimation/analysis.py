@@ -91,7 +91,7 @@ def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
         _check_conjecture(psi, options.eif, roots, dataset)
     # TMLE moves the regressions term by term, and the derived terms sum to the same EIF.
     conjecture = conjecture if options.method == "one-step" else []
-    plan, sample, kept, notes = _plan(traced, conjecture, sample, options.missing)
+    plan, sample, kept, notes = _plan(traced, conjecture, sample, options)
 
     folds = _folds(table, options.folds, kept)
     requirements.require_size(plan, sample.size, options.repeats)
@@ -142,7 +142,7 @@ def _check_conjecture(psi: Estimand, eif: Estimand, roots: Sequence[Node], data:
 
 
 def _plan(
-    traced: Traced, conjecture: Sequence[Node], sample: Sample, missing: Missing
+    traced: Traced, conjecture: Sequence[Node], sample: Sample, options: Options
 ) -> tuple[Plan, Sample, Mask, list[str]]:
     """Plans the estimate, and plans it again if missing values change the estimand or the rows."""
     outputs, kept = list(traced.outputs), np.ones(sample.size, bool)
@@ -152,7 +152,8 @@ def _plan(
         data = sample.data
         requirements.require_matched_values(outputs, data)
         model = Model(traced.graph, [*outputs, *conjecture], data.knowledge())
-        plan = Plan(model, model.roots[: len(outputs)], model.roots[len(outputs) :])
+        count, sequential = len(outputs), options.method == "one-step"
+        plan = Plan(model, model.roots[:count], model.roots[count:], sequential)
         requirements.require_free_events(plan, data)
         gaps = list(requirements.gaps(plan, sample))
         if not gaps:
@@ -160,11 +161,11 @@ def _plan(
         names = list(dict.fromkeys(gap.variable for gap in gaps))
         rows = np.any([gap.rows for gap in gaps], axis=0)
         what = f"{np.count_nonzero(rows):,} rows lack {' or '.join(map(data.describe, names))}"
-        if missing == "drop" and not rows.all():
+        if options.missing == "drop" and not rows.all():
             notes.append(f"{what}, and were dropped.")
             kept[kept] = ~rows
             sample = Sample(data.take(~rows), sample.design.take(~rows))
-        elif missing == "adjust" and adjustable.issuperset(names):
+        elif options.missing == "adjust" and adjustable.issuperset(names):
             notes.append(f"{what}, taken as missing at random given the other variables.")
             outputs, adjustable = assume_missing_at_random(traced.graph, outputs, names), set()
         else:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from jaxeif.graph.events import possible
@@ -41,7 +42,14 @@ class Plan:
     Correcting them one by one, in order, is what keeps an earlier one from being corrected twice.
     """
 
-    def __init__(self, model: Model, outputs: Sequence[Node], conjecture: Sequence[Node]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        outputs: Sequence[Node],
+        conjecture: Sequence[Node],
+        sequential: bool = True,
+    ) -> None:
+        self.sequential = sequential and not conjecture
         self.model, self.outputs, self.conjecture = model, list(outputs), list(conjecture)
         self.marginals = {
             mean: self._expand(mean, own=True) for mean in means(outputs) if not mean.given
@@ -97,14 +105,51 @@ class Plan:
         return tuple(sorted(tests, key=self.model.order))
 
     @cached_property
+    def corrections(self) -> dict[Mean, list[Term]]:
+        """Terms added to a nested regression's target, each with conditional mean zero.
+
+        They make its fit right if, at each later step, either the regression or the weight is
+        (sequential double robustness). TMLE and the plug-in do without them.
+        """
+        nested = (m for m in self.written if m.given and m.target.estimated and self.sequential)
+        return {mean: terms for mean in nested if (terms := self._corrections(mean))}
+
+    def _corrections(self, mean: Mean) -> list[Term]:
+        model = self.model
+        terms = expand(model, mean.target, lambda m: not m.given, mean.restriction).terms
+
+        def available(node: Mean) -> bool:
+            earlier = node.index < mean.index or node not in model.written
+            return node in self.labels and (earlier or not node.target.estimated)
+
+        return [
+            term
+            for term in terms
+            if all(model.measurable(item, term.mean.given) for item in mean.given)
+            and all(model.implies(_tests(term.weight), test) for test in mean.event)
+            and all(available(node) for node in means([term.weight]) if node.given)
+        ]
+
+    @cached_property
+    def targets(self) -> dict[Mean, Node]:
+        """What each regression is fitted to."""
+        return {
+            mean: self.model.graph.add(
+                mean.target, *(t.value for t in self.corrections.get(mean, ()))
+            )
+            for mean in self.regressions
+        }
+
+    @cached_property
     def inputs(self) -> dict[Mean, list[Mean]]:
-        """The regressions that each one's target is built from."""
+        """The regressions that each one's target is built from, in an order they can be fitted in."""
 
         def nearest(root: Node) -> list[Mean]:
             found = walk([root], lambda node: isinstance(node, Mean) and bool(node.given))
             return [node for node in found if isinstance(node, Mean) and node.given]
 
-        return {mean: nearest(mean.target) for mean in self.regressions}
+        inputs = {mean: nearest(target) for mean, target in self.targets.items()}
+        return {mean: inputs[mean] for mean in TopologicalSorter(inputs).static_order()}
 
     @cached_property
     def families(self) -> dict[Mean, int]:

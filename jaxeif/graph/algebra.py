@@ -147,6 +147,9 @@ class Graph:
             if isinstance(subject, Indicator):
                 return self.negate(subject)
             relation, threshold = "==", values[at_high]
+        return self._test(subject, relation, threshold)
+
+    def _test(self, subject: Node, relation: str, threshold: float) -> Indicator:
         key = (subject, relation, threshold)
         return self._intern(Indicator, key, (subject,), relation, threshold)
 
@@ -156,6 +159,9 @@ class Graph:
         return (0.0, 1.0) if is_binary(node) else None
 
     def negate(self, node: Node) -> Node:
+        if isinstance(node, Indicator) and node.relation == "==" and is_binary(node.subject):
+            # It stays an indicator, so that a test and its opposite are of one kind.
+            return self._test(node.subject, "==", 1 - node.threshold)
         if isinstance(node, Indicator):
             return self.indicator(node.subject, NEGATED[node.relation], node.threshold)
         return self.indicator(node, "==", 0.0)

@@ -45,7 +45,7 @@ def require_differentiable(traced: Traced) -> None:
                 )
     for root in (*(mean.target for mean in inner), *(() if traced.uses_probs else traced.outputs)):
         for switch in filter(_is_switch, surface(root)):
-            if _jumps(root, switch):
+            if jumps(root, switch):
                 raise EstimandError(
                     f"The estimand jumps at {text(switch)}, which is estimated. For continuous "
                     "data its EIF has a density term that a check on discrete data would miss. "
@@ -60,7 +60,7 @@ def _is_switch(node: Node) -> bool:
     return isinstance(node, Opaque) and node.estimated and node.operation.jumps
 
 
-def _jumps(root: Node, switch: Node) -> bool:
+def jumps(root: Node, switch: Node) -> bool:
     """Walks random segments across the switch and sees whether the root follows continuously."""
     leaves = [node for node in surface(root) if isinstance(node, Mean | Variable)]
     start, end = _segments(leaves)

@@ -33,11 +33,17 @@ class Expansion(NamedTuple):
 
 
 def expand(
-    model: Model, root: Node, hold: Callable[[Mean], bool] = lambda mean: False
+    model: Model,
+    root: Node,
+    hold: Callable[[Mean], bool] = lambda mean: False,
+    seed: Node | None = None,
 ) -> Expansion:
-    """The EIF of `root`, treating as constants the means for which `hold` is true."""
+    """The EIF of `root`, treating as constants the means for which `hold` is true.
+
+    If `root` has a value for each unit, it is the terms that its means add to E[seed * root].
+    """
     graph = model.graph
-    gathered: dict[Node, list[Node]] = defaultdict(list, {root: [graph.one]})
+    gathered: dict[Node, list[Node]] = defaultdict(list, {root: [seed or graph.one]})
     terms, slopes, sensitivities = [], {}, {}
 
     def stop(node: Node) -> bool:

@@ -13,11 +13,12 @@ from jaxeif.estimation.fitting.bounds import Bounds
 from jaxeif.estimation.fitting.choices import Choice, Kind
 from jaxeif.estimation.fitting.folds import Splits
 from jaxeif.estimation.plan import Plan
-from jaxeif.estimation.sample import Sample
+from jaxeif.estimation.sample import Sample, or_zero
 from jaxeif.graph.nodes import Array, Mean, Node, variables_read
 from jaxeif.learners.task import Floats, Learner, LearnerError, Predictor, Target, Task
 
 CHUNK = 2**22  # values of the covariates predicted at a time, in each split
+FEWEST_FOR_CORRECTION = 50  # effective rows
 
 
 class Job(NamedTuple):
@@ -40,6 +41,7 @@ class CrossFit:
     def __post_init__(self) -> None:
         self.held_out: list[dict[Node, Floats]] = [{} for _ in range(self.splits.repeats)]
         self.everywhere: dict[Mean, Sequence[Floats]] = {}  # each split's fit, at every row
+        self.keep_everywhere = self.plan.curved
         self.constant: list[Mean] = []
         self._nested = {inner for inputs in self.plan.inputs.values() for inner in inputs}
         self.stages = self._stages()
@@ -49,12 +51,17 @@ class CrossFit:
         depth: dict[Mean, int] = {}
         for mean, inputs in self.plan.inputs.items():
             depth[mean] = max((depth[inner] + 1 for inner in inputs), default=0)
-        last = {frozenset(m.given): depth[m] for m in sorted(depth, key=depth.__getitem__)}
+        deadline = dict.fromkeys(depth, np.inf)
+        busy: dict[frozenset[Node], set[int]] = defaultdict(set)
+        for mean, inputs in self.plan.inputs.items():
+            busy[frozenset(mean.given)].add(depth[mean])
+            for inner in inputs:
+                deadline[inner] = min(deadline[inner], depth[mean])
         stages: dict[int, dict[Hashable, list[Mean]]] = defaultdict(lambda: defaultdict(list))
-        for mean in depth:
+        for mean in self.plan.regressions:
             given, choice = frozenset(mean.given), self.choices[mean]
-            # One that nothing waits for can join a later task on the same covariates.
-            stage = depth[mean] if mean in self._nested else last[given]
+            # Waiting for a later task on the same covariates saves a task.
+            stage = max(stage for stage in busy[given] if stage < deadline[mean])
             stages[stage][given, id(choice.learner), choice.columns].append(mean)
         return [list(stages[stage].values()) for stage in sorted(stages)]
 
@@ -87,7 +94,7 @@ class CrossFit:
         task = Task(x, (*targets.values(),), self.splits.train, design.weights, clusters, self.seed)
 
         def accept(predictor: Predictor) -> None:
-            everywhere = self.plan.curved or not self._nested.isdisjoint(targets)
+            everywhere = self.keep_everywhere or not self._nested.isdisjoint(targets)
             fitted = _predict(predictor, x, self.splits, len(targets), everywhere)
             for position, mean in enumerate(targets):
                 columns = [values[position] for values in fitted]
@@ -99,21 +106,18 @@ class CrossFit:
                             f"{choice.describe()} predicted NaN or infinity for "
                             f"{self.plan.labels[mean]} in fold {split + 1}. Check the learner."
                         )
+                if self.kinds[mean] == "fraction":
+                    columns = [np.clip(column, 0, 1) for column in columns]
                 self._store(mean, columns, everywhere)
 
         return Job(choice.learner, task, accept)
 
     def _target(self, mean: Mean) -> Target:
         """A nested target comes from the same split's fits, and its means from the training rows."""
-        sample, inputs = self.sample, self.plan.inputs[mean]
+        sample = self.sample
         if mean.target.estimated:
             values = np.array(
-                [
-                    sample.evaluator({m: self.everywhere[m][split] for m in inputs}, train)(
-                        mean.target
-                    )
-                    for split, train in enumerate(self.splits.train)
-                ]
+                [self._nested_target(mean, split) for split in range(len(self.splits.train))]
             )
         else:
             values = sample.evaluator({})(mean.target)[None]
@@ -127,9 +131,21 @@ class CrossFit:
         values = values if rows.all() else np.where(rows, values, 0.0)
         kind = self.kinds[mean]
         if kind == "fraction" and np.abs(values - 0.5).max() > 0.5 + 1e-9:
-            kind = "real"  # a linear learner has strayed past 0 or 1
+            kind = "real"  # corrections, or a linear learner, took it past 0 or 1
         values = np.clip(values, 0, 1) if kind == "fraction" else values
         return Target(self.plan.labels[mean], values, rows, kind, self.plan.families[mean])
+
+    def _nested_target(self, mean: Mean, split: int) -> Floats:
+        train = self.splits.train[split]
+        known = {inner: self.everywhere[inner][split] for inner in self.plan.inputs[mean]}
+        evaluate = self.sample.evaluator(known, train)
+        values = evaluate(mean.target)
+        for term in self.plan.corrections.get(mean, ()):
+            weights = np.abs(or_zero(evaluate(term.weight)))[train]
+            # Any of the terms may be left out, and one that rests on a few rows is mostly noise.
+            if weights.sum() ** 2 > FEWEST_FOR_CORRECTION * (weights @ weights):
+                values = values + or_zero(evaluate(term.value))
+        return values
 
     def _constants(self, target: Target, averaged: bool) -> list[float | None]:
         """For each split, the fit if it needs no learner: NaN if there is no row to learn from."""
@@ -160,7 +176,7 @@ class CrossFit:
         self.bounds.unbounded[mean] = raw.mean(axis=0) if len(raw) > 1 else raw[0]
         for known, values in zip(self.held_out, final, strict=True):
             known[mean] = values
-        if self.plan.curved or mean in self._nested:
+        if self.keep_everywhere or mean in self._nested:
             self.everywhere[mean] = bounded
 
 
