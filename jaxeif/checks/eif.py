@@ -2,52 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 
 import jax
 import numpy as np
 
+from jaxeif.checks.comparison import Comparison
+from jaxeif.checks.diagnosis import Derived, diagnose
+from jaxeif.checks.discrepancy import Discrepancy
 from jaxeif.checks.report import CheckReport, Mismatch
 from jaxeif.checks.vacuity import require_informative
 from jaxeif.errors import EstimandError
 from jaxeif.exact.derivatives import Runnable, exact_influence, runnable
-from jaxeif.exact.discrete import UNDEFINED, Discrete
-from jaxeif.exact.support import GENERIC_RANGES, Support, Values
+from jaxeif.exact.discrete import UNDEFINED
+from jaxeif.exact.support import GENERIC_RANGES, Support, Values, isolated_points, no_eif_at_a_point
 from jaxeif.graph.algebra import Graph
-from jaxeif.graph.nodes import Array, means, variables_read
+from jaxeif.graph.nodes import means, variables_read
 from jaxeif.language.distribution import Estimand
 from jaxeif.language.guards import require_differentiable
 from jaxeif.language.trace import UntraceableError, aligned, trace
+from jaxeif.symbolic.formula import Formula, model_on
 
-TOLERANCE = 1e-9  # relative to the largest value of the EIF
 MOST_VARIANTS = 8
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The two influence functions on one distribution, each (atoms, entries)."""
-
-    P: Discrete
-    value: Array
-    exact: Array
-    conjectured: Array
-
-    @property
-    def errors(self) -> Array:
-        return np.nan_to_num(np.abs(self.conjectured - self.exact), nan=np.inf, posinf=np.inf)
-
-    @property
-    def allowed(self) -> Array:
-        rounding = 1e-14 * (1 + np.abs(self.value)) / np.sqrt(self.P.probs.min())
-        return TOLERANCE * np.abs(self.exact).max(axis=0) + rounding
-
-    @property
-    def excess(self) -> Array:
-        return self.errors / self.allowed
-
-    @property
-    def passed(self) -> bool:
-        return bool(self.excess.max() <= 1)
+DIAGNOSED = 3  # distributions: enough to tell a number from a mean
 
 
 class Check:
@@ -75,14 +52,15 @@ class Check:
         self._positions = aligned(self.estimand.layout, self.conjecture.layout)
 
     def compare(
-        self, seeds: Sequence[int], override: Mapping[str, Sequence[float]] = {}
+        self, seeds: Sequence[int], override: Mapping[str, Sequence[float]] = {}, rich: bool = False
     ) -> list[Comparison]:
         """One comparison for each seed whose values lie in the estimand's domain."""
         found = []
         by_atom = any(
             r.traced is None or r.traced.uses_probs for r in (self.estimand, self.conjecture)
         )
-        for P in (self.values.draw(seed, override) for seed in seeds):
+        for seed in seeds:
+            P = self.values.draw(seed, override, rich)
             run, size = P if by_atom else P.padded(), len(P.probs)
             value = np.asarray(self.estimand.values(run))
             if not np.isfinite(value).all():
@@ -91,7 +69,7 @@ class Check:
             if np.isfinite(exact).all():
                 columns = self.conjecture.columns(run)
                 conjectured = np.stack([columns[i] for i in self._positions], axis=1)[:size]
-                found.append(Comparison(P, value, exact, conjectured))
+                found.append(Comparison(seed, P, value, exact, conjectured))
         return found
 
     def verdict(self, override: Mapping[str, Sequence[float]]) -> bool | None:
@@ -101,6 +79,15 @@ class Check:
                 return all(comparison.passed for comparison in found)
         return None
 
+    def formula(self) -> Formula | None:
+        """The derived EIF, whose model has the conjecture's entries after the estimand's."""
+        own, other = self.estimand.traced, self.conjecture.traced
+        if own and other and not own.uses_probs and not other.uses_probs:
+            conjecture = [other.outputs[position] for position in self._positions]
+            with suppress(EstimandError):
+                return Formula(model_on(own, self.values, conjecture), own.layout)
+        return None
+
 
 def check_eif(
     psi: Estimand, conjecture: Estimand, support: Support | None = None, *, seed: int = 0
@@ -108,7 +95,8 @@ def check_eif(
     """Compares a conjectured EIF with the exact one, at every atom of several random distributions.
 
     `conjecture(P)` returns the EIF's value for each unit. `support` lists values for some or all
-    variables, or is a `Discrete` whose atoms are used. The report is falsy if the check fails.
+    variables, or is a `Discrete` whose atoms are used. The report is falsy if the check fails,
+    and then says why in `.diagnosis`. In a test suite, call its `.assert_passed()`.
     """
     with jax.enable_x64(True):
         check = Check(psi, conjecture, support)
@@ -122,15 +110,32 @@ def check_eif(
             require_informative(traced, [comparison.P for comparison in comparisons])
         passed = all(comparison.passed for comparison in comparisons)
         worst = max(comparisons, key=lambda comparison: comparison.excess.max())
-        return CheckReport(
+        report = CheckReport(
             passed=passed,
             max_error=float(max(comparison.errors.max() for comparison in comparisons)),
             distributions=len(comparisons),
             atoms=len(worst.P.probs),
             support={name: np.unique(x).tolist() for name, x in worst.P.atoms.items()},
             worst=_worst(check, worst),
-            notes=tuple(_binary_notes(check, passed)),
+            notes=(*_binary_notes(check, passed), *_point_notes(check)),
         )
+        return report if passed else _diagnosed(report, check, comparisons)
+
+
+def _diagnosed(report: CheckReport, check: Check, comparisons: Sequence[Comparison]) -> CheckReport:
+    ordered = sorted(comparisons, key=lambda comparison: -comparison.excess.max())[:DIAGNOSED]
+    entry = int(np.argmax(ordered[0].excess.max(axis=0)))
+    richer = check.compare([comparison.seed for comparison in ordered], rich=True)
+    failing = any(comparison.excess[:, entry].max() > 1 for comparison in richer)
+    found = Discrepancy(richer if failing and len(richer) == len(ordered) else ordered, entry)
+    formula = check.formula()
+    derived = Derived(found, formula, entry) if formula else None
+    return replace(
+        report,
+        diagnosis=tuple(diagnose(found, derived)),
+        derived=formula,
+        _formulas=derived.side_by_side() if derived else (),
+    )
 
 
 def _worst(check: Check, comparison: Comparison) -> Mismatch:
@@ -142,6 +147,12 @@ def _worst(check: Check, comparison: Comparison) -> Mismatch:
         conjectured=float(comparison.conjectured[atom, entry]),
         exact=float(comparison.exact[atom, entry]),
     )
+
+
+def _point_notes(check: Check) -> list[str]:
+    tests = isolated_points(check.estimand.traced.outputs) if check.estimand.traced else []
+    names = {name for test in tests for name in test.sources} - check.values.stated.keys()
+    return [f"{name} was taken to be discrete. {no_eif_at_a_point(name)}" for name in sorted(names)]
 
 
 def _binary_notes(check: Check, passed: bool) -> list[str]:
@@ -160,8 +171,12 @@ def _binary_notes(check: Check, passed: bool) -> list[str]:
     traces = [r.traced for r in (check.estimand, check.conjecture) if r.traced]
     roots = [node for traced in traces for node in traced.outputs]
     read = variables_read(*roots, *(mean.target for mean in means(roots)))
-    generic = [name for name in read if name not in values.discrete()][:MOST_VARIANTS]
-    for names in [[name] for name in generic] + [generic] * (len(generic) > 1):
+    generic = [name for name in read if name not in (*values.discrete(), *values.continuous)][
+        :MOST_VARIANTS
+    ]
+    arms = [name for name, own in values.discrete().items() if len(own) > 2 and {0, 1} <= {*own}]
+    singles = [[name] for name in [*arms[:MOST_VARIANTS], *generic]]
+    for names in singles + [generic] * (len(generic) > 1):
         if check.verdict({name: values.with_missing(name, [0.0, 1.0]) for name in names}):
             support = {name: [0, 1] for name in names}
             return [f"The formula does hold for a binary {', '.join(names)}: pass {support=}."]

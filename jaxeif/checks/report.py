@@ -1,11 +1,88 @@
-"""What `check_eif` returns."""
+"""What the checks return."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from math import isnan
+from textwrap import fill
+from typing import Literal, NamedTuple
 
 from jaxeif.errors import listing
+from jaxeif.symbolic.formula import Formula
+
+WIDTH, MARGIN = 100, 19
+GREEN, RED = "#1a7f37", "#cf222e"
+Rows = list[tuple[str, str]]
+
+
+class Report:
+    """A headline over labelled rows: text in a terminal, and a table in a notebook."""
+
+    @property
+    def headline(self) -> str:
+        raise NotImplementedError
+
+    def _rows(self) -> Rows:
+        raise NotImplementedError
+
+    def _colour(self) -> str:
+        return GREEN if self else RED
+
+    def __repr__(self) -> str:
+        lines = [self.headline]
+        for key, text in self._rows():
+            for position, line in enumerate(text.split("\n")):
+                first = ("" if position else f"  {key}").ljust(MARGIN)
+                lines.append(fill(first + line, WIDTH, subsequent_indent=" " * (MARGIN + 2)))
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        cell = ' style="text-align:left;vertical-align:top;white-space:pre-wrap"'
+        rows = (f"<tr><th{cell}>{k}</th><td{cell}>{escape(v)}</td></tr>" for k, v in self._rows())
+        head = f'<p style="color:{self._colour()}"><b>{self.headline}</b></p>'
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">{head}<table>{"".join(rows)}</table></div>'
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict(Report):
+    """The result of a check. It is falsy if the check failed."""
+
+    passed: bool
+    max_error: float  # infinite if the conjecture is undefined somewhere
+    distributions: int
+    atoms: int
+    support: Mapping[str, Sequence[float]]
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def assert_passed(self) -> None:
+        """For a test suite: raises an `AssertionError` that holds the whole report."""
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        if not self.passed:
+            raise AssertionError(repr(self))
+
+    def _failure(self) -> Rows:
+        return []
+
+    def _rows(self) -> Rows:
+        scope = f"{self.distributions} random distributions of {self.atoms:,} atoms"
+        return [
+            *(() if self.passed else self._failure()),
+            ("largest error", f"{self.max_error:.2g}, over {scope}"),
+            ("support", describe_support(self.support)),
+            *(("note", note) for note in self.notes),
+        ]
+
+
+def describe_support(support: Mapping[str, Sequence[float]]) -> str:
+    return "; ".join(
+        f"{name} in {{{listing(round(value, 3) for value in values)}}}"
+        for name, values in support.items()
+    )
 
 
 @dataclass(frozen=True)
@@ -18,20 +95,32 @@ class Mismatch:
     exact: float
 
 
+class Finding(NamedTuple):
+    """One thing that is wrong with a conjecture."""
+
+    kind: Literal[
+        "mean not zero",
+        "constant factor",
+        "missing term",
+        "extra term",
+        "wrong weight",
+        "wrong term",
+        "smaller model",
+        "undefined",
+        "unexplained",
+    ]
+    regression: str | None  # the label of the mean that it concerns
+    text: str
+
+
 @dataclass(frozen=True, repr=False)
-class CheckReport:
-    """The verdict on a conjectured EIF. It is falsy if the check failed."""
+class CheckReport(Verdict):
+    """The verdict on a conjectured EIF. The diagnosis is of the entry with the worst mismatch."""
 
-    passed: bool
-    max_error: float  # infinite if the conjecture is undefined somewhere
-    distributions: int
-    atoms: int
-    support: Mapping[str, Sequence[float]]
     worst: Mismatch
-    notes: tuple[str, ...]
-
-    def __bool__(self) -> bool:
-        return self.passed
+    diagnosis: tuple[Finding, ...] = ()
+    derived: Formula | None = None  # if the check failed, and the EIF can be derived
+    _formulas: Sequence[tuple[str, str]] = ()
 
     @property
     def headline(self) -> str:
@@ -39,32 +128,13 @@ class CheckReport:
             return "PASSED: the conjecture equals the efficient influence function"
         return "FAILED: the conjecture is not the efficient influence function"
 
-    def _rows(self) -> list[tuple[str, str]]:
+    def _failure(self) -> Rows:
         worst = self.worst
-        scope = f"{self.distributions} random distributions of {self.atoms:,} atoms"
-        rows = [("largest error", f"{self.max_error:.2g}, over {scope}")]
-        if not self.passed:
-            place = ", ".join(f"{name}={value:.4g}" for name, value in worst.atom.items())
-            found = "undefined" if isnan(worst.conjectured) else f"{worst.conjectured:.10g}"
-            rows += [
-                ("worst at", place + ("" if worst.entry is None else f", in {worst.entry!r}")),
-                ("conjecture", found),
-                ("exact", f"{worst.exact:.10g}"),
-            ]
-        support = (
-            f"{name} in {{{listing(round(value, 3) for value in values)}}}"
-            for name, values in self.support.items()
-        )
-        return [*rows, ("support", "; ".join(support)), *(("note", note) for note in self.notes)]
-
-    def __repr__(self) -> str:
-        return "\n".join([self.headline, *(f"  {key:<15}{text}" for key, text in self._rows())])
-
-    def _repr_html_(self) -> str:
-        cell = ' style="text-align:left"'
-        rows = (f"<tr><th{cell}>{k}</th><td{cell}>{escape(v)}</td></tr>" for k, v in self._rows())
-        colour = "#1a7f37" if self.passed else "#cf222e"
-        head = f'<p style="color:{colour}"><b>{self.headline}</b></p>'
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{head}<table>{"".join(rows)}</table></div>'
-        )
+        place = ", ".join(f"{name}={value:.4g}" for name, value in worst.atom.items())
+        found = "undefined" if isnan(worst.conjectured) else f"{worst.conjectured:.10g}"
+        return [
+            *([] if worst.entry is None else [("entry", repr(worst.entry))]),
+            *((finding.kind, finding.text) for finding in self.diagnosis),
+            *self._formulas,
+            ("worst at", f"{place}: the conjecture is {found}, and the EIF is {worst.exact:.10g}"),
+        ]

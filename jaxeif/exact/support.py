@@ -11,10 +11,23 @@ from jaxeif.errors import EstimandError, suggestion
 from jaxeif.exact.discrete import Discrete
 from jaxeif.graph.evaluate import Evaluator
 from jaxeif.graph.events import COMPARE
-from jaxeif.graph.nodes import Constant, Indicator, Mean, Node, Opaque, Sum, Variable, walk
+from jaxeif.graph.nodes import (
+    Constant,
+    Indicator,
+    Mean,
+    Node,
+    Opaque,
+    Product,
+    Sum,
+    Variable,
+    means,
+    variables_read,
+    walk,
+)
 
 Support = Mapping[str, Any] | Discrete
-COMFORTABLE_ATOMS, MOST_ATOMS = 20_000, 2**21
+CONTINUOUS = "continuous"
+FEW_ATOMS, COMFORTABLE_ATOMS, MOST_ATOMS = 512, 20_000, 2**21
 # Fractions suit a logit, larger values a logarithm, and both signs expose a stray abs or clip.
 GENERIC_RANGES = ((0.05, 0.95), (-2.0, 2.0), (0.5, 3.0), (-1.0, 3.0))
 
@@ -34,9 +47,18 @@ class Values:
         self.incomplete: set[str] = set()
         for node in nodes:
             self._learn(node)
+        read = set(variables_read(*roots, *(arg for m in means(roots) for arg in _computed(m))))
+        self.mere_covariates = set(self.names) - read
         self.structure = support if isinstance(support, Discrete) else None
         stated = support.atoms if isinstance(support, Discrete) else dict(support or {})
-        self.stated = {name: _distinct(name, values) for name, values in stated.items()}
+        self.continuous = [n for n, v in stated.items() if isinstance(v, str) and v == CONTINUOUS]
+        self.stated = {n: _distinct(n, v) for n, v in stated.items() if n not in self.continuous}
+        for test in _equalities(nodes):
+            # Past a step or a kink, as in floor(W) == 3, one value can have positive probability.
+            inputs = walk([test.subject], lambda node: not _keeps_continuity(node))
+            for name in (node.name for node in inputs if isinstance(node, Variable)):
+                if name in self.continuous:
+                    raise EstimandError(f"{name} is continuous. {no_eif_at_a_point(name)}")
 
     def _learn(self, node: Node) -> None:
         if isinstance(node, Indicator) and node.relation not in COMPARE:
@@ -100,20 +122,27 @@ class Values:
         self.names = list(dict.fromkeys([*self.names, *names]))
 
     def require_known_names(self, requested: Sequence[str]) -> None:
-        for name in self.stated if self.structure is None and requested else ():
+        for name in [*self.stated, *self.continuous] if not self.structure and requested else ():
             if name not in requested:
                 raise EstimandError(
                     f"`support` has {name!r}, which is not a variable of the estimand. "
                     + suggestion(name, requested)
                 )
 
-    def draw(self, seed: int, override: Mapping[str, Sequence[float]] = {}) -> Discrete:
-        """A random distribution on these values. The range of generic values goes with `seed`."""
+    def draw(
+        self, seed: int, override: Mapping[str, Sequence[float]] = {}, rich: bool = False
+    ) -> Discrete:
+        """A random distribution on these values. The range of generic values goes with `seed`.
+
+        `rich` asks for more generic values where they are cheap, so that fewer functions coincide.
+        """
         if self.structure is not None:
             return Discrete.random(self.structure, seed)
-        for generic in (3, 2):
+        for generic in (5, 4, 3, 2) if rich else (3, 2):
             grid = self._grid(seed, generic) | dict(override)
-            if (size := prod(map(len, grid.values()))) <= COMFORTABLE_ATOMS:
+            if (size := prod(map(len, grid.values()))) <= (
+                FEW_ATOMS if generic > 3 else COMFORTABLE_ATOMS
+            ):
                 break
         if size > max(MOST_ATOMS, prod(map(len, self.stated.values()))):
             raise EstimandError(
@@ -135,11 +164,51 @@ class Values:
                 spread = (np.arange(count) + rng.uniform(0.1, 0.9, count)) / count
                 values |= set(low + (high - low) * spread)
             grid[name] = self.with_missing(name, sorted(values))
-        return grid | {name: self.with_missing(name, v) for name, v in self.stated.items()}
+        # No formula can tell what values a mere covariate takes, so a rich grid may choose its own.
+        stated = (n for n in self.stated if generic <= 3 or n not in self.mere_covariates)
+        return grid | {name: self.with_missing(name, self.stated[name]) for name in stated}
 
     def with_missing(self, name: str, values: list[float]) -> list[float]:
         """The values, and NaN if the estimand asks whether the variable is observed."""
         return values + [np.nan] * (name in self.incomplete and not np.isnan(values).any())
+
+
+def no_eif_at_a_point(name: str) -> str:
+    return (
+        "A mean at one value of a continuous variable, such as a conditional effect at a point or a "
+        "dose-response curve, has no efficient influence function: its weight would divide by a "
+        f"probability of 0. Use a range, as in ({name} > a) & ({name} <= b), or a projection on a "
+        "few terms."
+    )
+
+
+def isolated_points(roots: Sequence[Node]) -> list[Indicator]:
+    """Tests such as W == 0.5, which suggest a variable that is not in fact discrete."""
+    return [
+        test for test in _equalities(walk(roots)) if test.threshold % 1 and test.relation == "=="
+    ]
+
+
+def _computed(mean: Mean) -> list[Node]:
+    expressions = (item for item in mean.given if not isinstance(item, Variable))
+    return [mean.target, mean.restriction, *expressions]
+
+
+def _equalities(nodes: Sequence[Node]) -> list[Indicator]:
+    tests = (node for node in nodes if isinstance(node, Indicator) and not node.estimated)
+    return [test for test in tests if test.relation in ("==", "!=")]
+
+
+def _keeps_continuity(node: Node) -> bool:
+    if isinstance(node, Opaque):
+        operation = node.operation
+        kinked = operation.name in ("max", "min", "clamp")
+        return operation.primitive and not operation.jumps and not kinked
+    return isinstance(node, Sum) or (
+        isinstance(node, Product)
+        and len(node.sources) == 1
+        and not any(isinstance(arg, Indicator) for arg in node.args)
+    )
 
 
 def _distinct(name: str, values: Any) -> list[float]:
@@ -147,5 +216,6 @@ def _distinct(name: str, values: Any) -> list[float]:
         return [float(value) for value in np.unique(np.asarray(values, dtype=float))]
     except (TypeError, ValueError) as error:
         raise EstimandError(
-            f"The support of {name!r} must be a list of numbers, such as [0, 1, 2]."
+            f"The support of {name!r} must be a list of numbers, such as [0, 1, 2], or "
+            f"{CONTINUOUS!r}."
         ) from error

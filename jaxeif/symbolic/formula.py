@@ -1,6 +1,6 @@
 """`derive_eif`, and the formula that it returns."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +11,19 @@ from jaxeif.errors import EstimandError
 from jaxeif.exact.cells import is_traced
 from jaxeif.exact.derivatives import precision
 from jaxeif.exact.discrete import UNDEFINED, Discrete
-from jaxeif.exact.support import Support, Values
+from jaxeif.exact.support import Support, Values, isolated_points
 from jaxeif.graph.evaluate import namespace
 from jaxeif.graph.labels import label_means
-from jaxeif.graph.nodes import Mean, means
+from jaxeif.graph.nodes import Mean, Node, means
 from jaxeif.graph.printing import Latex, Text
 from jaxeif.language.distribution import Distribution, Estimand
 from jaxeif.language.guards import require_differentiable
 from jaxeif.language.layout import Layout
 from jaxeif.language.trace import Traced, trace
 from jaxeif.symbolic.model import Knowledge, Model
-from jaxeif.symbolic.notation import Notation
+from jaxeif.symbolic.notation import Notation, aligned
 from jaxeif.symbolic.rule import expand
+from jaxeif.symbolic.steps import Steps
 
 
 class Formula:
@@ -30,7 +31,8 @@ class Formula:
 
     def __init__(self, model: Model, layout: Layout) -> None:
         self.model, self.layout = model, layout
-        self.terms = [expand(model, root).terms for root in model.roots]
+        self.roots = model.roots[: len(layout.keys)]  # any others only lend their spelling
+        self.terms = [expand(model, root).terms for root in self.roots]
         self.nodes = [model.graph.add(*(term.value for term in terms)) for terms in self.terms]
 
     def __call__(self, P: Distribution) -> Any:
@@ -47,7 +49,7 @@ class Formula:
     @cached_property
     def labels(self) -> dict[Mean, str]:
         """The label of each regression, innermost first."""
-        regressions = [mean for mean in means([*self.model.roots, *self.nodes]) if mean.given]
+        regressions = [mean for mean in means([*self.roots, *self.nodes]) if mean.given]
         return label_means(regressions, self.model.graph.names, self.model.plain)
 
     @property
@@ -63,15 +65,17 @@ class Formula:
 
     def notation(self, style: type[Text]) -> Notation:
         keys: list[Hashable | None] = [None] if self.layout.scalar else list(self.layout.keys)
-        return Notation(style, self.model, self.model.roots, self.terms, keys)
+        return Notation(style, self.model, self.roots, self.terms, keys)
+
+    def steps(self) -> Steps:
+        """The derivation worked out: each mean, its weight and its term."""
+        return Steps(self)
 
     def __repr__(self) -> str:
         notation = self.notation(Text)
         lines = [f"{left} = {right}" for left, right in notation.equations(width=100)]
         lines += ["where", *(f"  {left} = {right}" for left, right in notation.definitions())]
-        return "\n".join(
-            lines + [f"for {assumption}" for assumption in self._assumptions(notation)]
-        )
+        return "\n".join(lines + [f"for {text}" for text in self.assumptions(Text)])
 
     def latex(self) -> str:
         """An `aligned` block, to be placed in a display."""
@@ -79,16 +83,21 @@ class Formula:
         rows = [f"{left} &= {right}" for left, right in notation.equations(width=220)]
         for position, (left, right) in enumerate(notation.definitions()):
             rows.append(r"\text{where}\quad " * (position == 0) + f"{left} &= {right}")
-        rows += [rf"\text{{for}}\quad & {text}" for text in self._assumptions(notation)]
-        return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+        rows += [rf"\text{{for}}\quad & {text}" for text in self.assumptions(Latex)]
+        return aligned(rows)
 
-    def _assumptions(self, notation: Notation) -> list[str]:
-        style = notation.style
-        parts = (
+    def assumptions(self, kind: type[Text]) -> list[str]:
+        """What the formula needs of the variables' values, as one line or none."""
+        style = kind()
+        parts = [
             style.word(name) + style.membership.format(", ".join(map(style.number, values)))
             for name, values in self.binary.items()
-        )
-        return [", ".join(parts)] if self.binary else []
+        ]
+        parts += [
+            style.probability.format(style.conditions([test])) + " > 0"
+            for test in isolated_points(self.roots)
+        ]
+        return [", ".join(parts)] if parts else []
 
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
@@ -106,15 +115,21 @@ def trace_derivable(psi: Estimand) -> Traced:
     return traced
 
 
+def model_on(traced: Traced, values: Values, conjecture: Sequence[Node] = ()) -> Model:
+    """An estimand's entries and then any conjecture's, for variables that take these values."""
+    knowledge = Knowledge(values.two_valued(), missing=dict.fromkeys(values.incomplete, 1))
+    return Model(traced.graph, [*traced.outputs, *conjecture], knowledge)
+
+
 def derive_eif(psi: Estimand, support: Support | None = None) -> Formula:
     """Derives the efficient influence function of an estimand, in the nonparametric model.
 
     `support` lists the values of discrete variables. It matters only through which have two:
     by default, those that are only ever matched against 0 or 1. The formula says if it relies on it.
+    A variable may instead be "continuous", and a mean at one value of it is then refused.
     """
     with jax.enable_x64(True):
         traced = trace_derivable(psi)
         values = Values(traced.outputs, support)
         values.require_known_names(traced.requested)
-        knowledge = Knowledge(values.two_valued(), missing=dict.fromkeys(values.incomplete, 1))
-        return Formula(Model(traced.graph, traced.outputs, knowledge), traced.layout)
+        return Formula(model_on(traced, values), traced.layout)

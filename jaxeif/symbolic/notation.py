@@ -124,11 +124,12 @@ class Notation:
         for key, groups in zip(self.keys, self._groups, strict=True):
             parts = [self.term(*group) for group in groups] or [" + 0"]
             joint = self.style.line_break if sum(map(len, parts)) > width else ""
-            text = joint.join(parts)
-            equations.append(
-                (self.indexed("phi", key), text[3:] if text[1] == "+" else "-" + text[3:])
-            )
+            equations.append((self.indexed("phi", key), _leading(joint.join(parts))))
         return equations
+
+    def alone(self, weight: Node, mean: Mean) -> str:
+        """One mean's term, as an expression of its own."""
+        return _leading(self.term(weight, mean.target, mean))
 
     def term(self, weight: Node, target: Node, mean: Node) -> str:
         """weight * (target - mean), from its sign on."""
@@ -142,9 +143,20 @@ class Notation:
             scale, style.chain([*pieces, Piece(residual.join(style.brackets), ATOM)])
         )
 
-    def definitions(self) -> list[tuple[str, str]]:
-        ordered = sorted(self.defined, key=lambda node: (node in self.roots, node.index))
+    def definitions(self, under: Sequence[Node] | None = None) -> list[tuple[str, str]]:
+        """What each letter stands for: all of them, or those that some nodes may use."""
+        used = set(self.defined if under is None else walk(under))
+        ordered = sorted(used & set(self.defined), key=lambda n: (n in self.roots, n.index))
         return [(self.style(node), self.style.spell(node).text) for node in ordered]
+
+
+def aligned(rows: Iterable[str]) -> str:
+    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+
+
+def _leading(signed: str) -> str:
+    """A sum from its first sign on, as the start of an expression."""
+    return signed[3:] if signed[1] == "+" else "-" + signed[3:]
 
 
 def _printed_args(node: Node) -> Sequence[Node]:

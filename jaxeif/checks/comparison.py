@@ -1,0 +1,38 @@
+"""A conjecture beside the exact EIF, on one distribution."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxeif.exact.discrete import Discrete
+from jaxeif.graph.nodes import Array
+
+TOLERANCE = 1e-9  # relative to the largest value of the EIF
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The two influence functions are each (atoms, entries). `seed` is the one that drew P."""
+
+    seed: int
+    P: Discrete
+    value: Array
+    exact: Array
+    conjectured: Array
+
+    @property
+    def errors(self) -> Array:
+        return np.nan_to_num(np.abs(self.conjectured - self.exact), nan=np.inf, posinf=np.inf)
+
+    @property
+    def allowed(self) -> Array:
+        rounding = 1e-14 * (1 + np.abs(self.value)) / np.sqrt(self.P.probs.min())
+        return TOLERANCE * np.abs(self.exact).max(axis=0) + rounding
+
+    @property
+    def excess(self) -> Array:
+        return self.errors / self.allowed
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.excess.max() <= 1)

@@ -1,0 +1,220 @@
+"""Says why a conjecture is not the EIF.
+
+Two mean-zero formulas for one estimand usually differ by residuals of means, each times a function
+of that mean's covariates. Which residuals are needed, and with what multipliers, names the slip.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from jaxeif.checks.discrepancy import NEGLIGIBLE, Discrepancy, as_product, combination
+from jaxeif.checks.report import Finding, Rows
+from jaxeif.graph.labels import label_means
+from jaxeif.graph.nodes import Array, Mean, Node, Sum, factors, is_binary, means
+from jaxeif.graph.printing import Text
+from jaxeif.symbolic.formula import Formula
+from jaxeif.symbolic.notation import Notation
+
+MOST_CANDIDATES = 40
+
+
+def diagnose(found: Discrepancy, derived: "Derived | None") -> list[Finding]:
+    """Without a derived formula, only what needs no terms can be said."""
+    if undefined := np.count_nonzero(~np.isfinite(found.conjectured)):
+        text = (
+            f"The conjecture has no value at {undefined / len(found.probs):.0%} of the atoms. Look "
+            "for a division by zero, or a missing value or empty cell that no indicator switches off."
+        )
+        return [Finding("undefined", None, text)]
+    mean = found.mean(found.conjectured)
+    findings = [] if found.is_zero(mean) else [_off_centre(found, mean, derived)]
+    if found.is_zero(found.error - mean):
+        return findings
+    if factor := _constant_factor(found, found.conjectured - mean, derived):
+        return [factor, *findings]
+    findings = (derived.findings() if derived else []) + findings
+    text = "No single term accounts for the difference. Compare the two at the worst atom."
+    return findings or [Finding("unexplained", None, text)]
+
+
+def _off_centre(found: Discrepancy, mean: Array, derived: "Derived | None") -> Finding:
+    text = f"{_describe(found, mean, derived)}, not zero"
+    text += ": `- psi` is missing" * found.is_zero(found.error - found.psi)
+    return Finding("mean not zero", None, f"The conjecture's mean is {text}.")
+
+
+def _constant_factor(
+    found: Discrepancy, centred: Array, derived: "Derived | None"
+) -> Finding | None:
+    variance = found.mean(found.exact**2)
+    factor = found.mean(centred * found.exact) / np.where(variance > 0, variance, np.inf)
+    if found.is_zero(centred) or not found.is_zero(centred - factor * found.exact):
+        return None
+    text = (
+        f"The conjecture is the EIF times {_describe(found, factor, derived)}: divide it by that."
+    )
+    return Finding("constant factor", None, text)
+
+
+def _describe(found: Discrepancy, values: Array, derived: "Derived | None") -> str:
+    """A quantity that is the same at every atom of a distribution."""
+    if simple := as_product(values, {"psi": found.psi}):
+        number, powers = simple
+        if not powers:
+            return f"{number:g}"
+        if powers == [("psi", 1)]:
+            return "psi" if number == 1 else f"{number:g} * psi"
+    if derived and (node := derived.recognise(values)):
+        return derived.text(node)
+    return f"a number that depends on the distribution ({values[0]:.4g} on one)"
+
+
+class Derived:
+    """One entry's derived terms, beside the conjecture's node in the same graph."""
+
+    def __init__(self, found: Discrepancy, formula: Formula, entry: int) -> None:
+        self.found, self.entry, self.graph = found, entry, formula.model.graph
+        self.conjecture = conjecture = formula.model.roots[len(formula.roots) + entry]
+        self.root, self.eif = formula.roots[entry], formula.nodes[entry]
+        self.terms = {term.mean: term for term in formula.terms[entry]}
+        self.notation: Notation = formula.notation(Text)
+        self.text = self.notation.style
+        self.means = list(dict.fromkeys([*self.terms, *means([self.eif]), *means([conjecture])]))
+        self.labels = label_means(self.means, self.graph.names, formula.model.plain)
+        self.labels |= formula.labels
+
+    def side_by_side(self) -> Rows:
+        definitions = self.notation.definitions([self.root, self.eif, self.conjecture])
+        rest = self.graph.add(self.conjecture, self.root)
+        centred = isinstance(self.root, Sum) and len(rest.args) < len(self.conjecture.args)
+        return [
+            (
+                "conjecture",
+                f"{self.text(rest)} - {self.text(self.root)}"
+                if centred
+                else self.text(self.conjecture),
+            ),
+            ("derived EIF", self.notation.equations(width=80)[self.entry][1]),
+            ("where", "\n".join(f"{left} = {right}" for left, right in definitions)),
+        ]
+
+    def findings(self) -> list[Finding]:
+        multipliers = self._multipliers()
+        if multipliers and multipliers.keys().isdisjoint(self.terms):
+            return self._by_residual(multipliers)
+        if extra := self._extra_parts():
+            return extra
+        if multipliers and multipliers.keys() <= self.terms.keys():
+            return self._by_residual(multipliers)
+        # A slip inside one residual can also be written as several others, which would mislead.
+        absent = list(self._absent_terms())
+        shorter = 0 < len(absent) < (len(multipliers) or np.inf)
+        return absent if shorter else self._by_residual(multipliers)
+
+    def _residual(self, mean: Mean) -> Node:
+        return self.graph.multiply(mean.restriction, self.graph.subtract(mean.target, mean))
+
+    def _multipliers(self) -> dict[Mean, Array]:
+        found = self.found
+        blocks: dict[Mean | None, tuple[Array, Array]] = {
+            None: (np.ones(len(found.draw)), found.cells())
+        }
+        residuals = found.load([self._residual(mean) for mean in self.means])
+        for mean, residual in zip(self.means, residuals, strict=True):
+            blocks[mean] = residual, found.cells(mean.given)
+        return {mean: h for mean, h in (found.fewest(blocks) or {}).items() if mean is not None}
+
+    def _by_residual(self, multipliers: dict[Mean, Array]) -> list[Finding]:
+        # With a propensity known, its residual times any function of its covariates can be added.
+        propensities = [m for m in multipliers if m.given and self.text.is_probability(m)]
+        if len(propensities) < len(multipliers):
+            propensities = []
+        findings = [
+            self._term(mean, multiplier)
+            for mean, multiplier in multipliers.items()
+            if mean in self.terms or mean not in propensities
+        ]
+        return findings + [
+            Finding(
+                "smaller model",
+                self.labels[mean],
+                f"This is an influence function for the smaller model in which {self.labels[mean]} "
+                "is known, as in a trial. It is not the nonparametric EIF, and an estimator built "
+                "on it is biased to first order when that regression is learned.",
+            )
+            for mean in propensities
+        ]
+
+    def _term(self, mean: Mean, multiplier: Array) -> Finding:
+        label = self.labels[mean]
+        if mean not in self.terms:
+            if mean.given or mean not in means([self.eif]) or not self.text.is_probability(mean):
+                text = f"There is an extra term, a multiple of the residual of {label}."
+                return Finding("extra term", label, text)
+            text = f"The term for estimating {label} is missing: the conjecture treats it as known."
+            if scale := self.recognise(-multiplier):
+                text += f" Add {self.notation.alone(scale, mean)}."
+            return Finding("missing term", label, text)
+        term = self.terms[mean]
+        ratio, residual, value = self.found.load([term.ratio, self._residual(mean), term.value])
+        if self.found.is_zero(multiplier * residual + value):
+            text = f"The term for {label} is missing: {self.notation.alone(term.weight, mean)}."
+            return Finding("missing term", label, text)
+        rows = np.abs(value) > NEGLIGIBLE * np.abs(value).max()
+        factor = self.recognise(1 + multiplier[rows] / ratio[rows], rows) if rows.any() else None
+        used = self.text(self.graph.multiply(factor, term.weight)) if factor else None
+        text = f"The term for {label} has the " + (f"weight {used}" if used else "wrong weight")
+        return Finding("wrong weight", label, f"{text}; it should be {self.text(term.weight)}.")
+
+    @cached_property
+    def _parts(self) -> list[Node]:
+        """What the conjecture adds up."""
+        node = self.conjecture
+        if not isinstance(node, Sum):
+            return [node]
+        parts = [self.graph.sum([pair]) for pair in zip(node.coefficients, node.args, strict=True)]
+        return parts + [self.graph.constant(node.offset)] * bool(node.offset)
+
+    def _extra_parts(self) -> list[Finding]:
+        shares = combination(self.found.load(self._parts), self.found.error)
+        if shares is None or not np.allclose(shares * (1 - shares), 0, atol=100 * NEGLIGIBLE):
+            return []
+        extra = self.graph.add(*(p for p, s in zip(self._parts, shares, strict=True) if s > 0.5))
+        return [Finding("extra term", None, f"There is an extra term: {self.text(extra)}.")]
+
+    def _absent_terms(self) -> Iterator[Finding]:
+        """The terms that no sum of the conjecture's parts gives, if it has some that are right."""
+        parts = [
+            *self.found.load(self._parts),
+            *np.eye(self.found.draw[-1] + 1)[:, self.found.draw],
+        ]
+        regressions = [term for term in self.terms.values() if term.mean.given]
+        marginal = [term for term in self.terms.values() if not term.mean.given]
+        groups = [[term] for term in regressions] + [marginal]
+        sums = self.found.load([self.graph.add(*(t.value for t in group)) for group in groups])
+        absent = [g for g, x in zip(groups, sums, strict=True) if combination(parts, x) is None]
+        for term in (term for group in absent for term in group if len(absent) < len(groups)):
+            label, right = self.labels[term.mean], self.notation.alone(term.weight, term.mean)
+            yield Finding("wrong term", label, f"The term for {label} should be {right}.")
+
+    @cached_property
+    def _candidates(self) -> dict[Node, Array]:
+        """What a weight is likely to be wrong by."""
+        bases = [
+            base
+            for term in self.terms.values()
+            for base, _ in factors(self.graph.split_scale(term.ratio)[1])
+            if base.estimated
+        ]
+        chances = [mean for mean in self.means if is_binary(mean.target) or not mean.given]
+        opposites = [self.graph.subtract(self.graph.one, mean) for mean in chances]
+        nodes: Sequence[Node] = [self.root, *bases, *chances, *opposites, *self.means]
+        nodes = list(dict.fromkeys(nodes))[:MOST_CANDIDATES]
+        return dict(zip(nodes, self.found.load(nodes), strict=True))
+
+    def recognise(self, values: Array, rows: Array = slice(None)) -> Node | None:
+        """An expression in the formula's own means that takes these values at these atoms."""
+        found = as_product(values, {node: x[rows] for node, x in self._candidates.items()})
+        return found and self.graph.product([(self.graph.constant(found[0]), 1), *found[1]])

@@ -1,0 +1,85 @@
+"""A derivation written out mean by mean, for an appendix."""
+
+from collections.abc import Iterator
+from textwrap import fill
+from typing import TYPE_CHECKING, NamedTuple
+
+from jaxeif.graph.printing import Latex, Text
+from jaxeif.symbolic.notation import Notation, aligned
+from jaxeif.symbolic.rule import expand
+
+if TYPE_CHECKING:
+    from jaxeif.symbolic.formula import Formula
+
+RULE = (
+    "Take each mean {mean} in turn, the outermost first. With {c} the derivative of the estimand "
+    "in {m}, unit by unit, its weight is {weight}, and it adds {term} to the EIF."
+)
+TEXT_RULE = RULE.format(
+    mean="m = E[f | X, B]",
+    c="c",
+    m="m",
+    weight="E[c | X] * I(B) / Pr(B | X)",
+    term="weight * (f - m)",
+)
+LATEX_RULE = RULE.format(
+    mean=r"$m = \mathbb{E}[f \mid X, B]$",
+    c="$c$",
+    m="$m$",
+    weight=r"$\mathbb{E}[c \mid X] \, I(B) / \Pr(B \mid X)$",
+    term=r"$\mathrm{weight} \, (f - m)$",
+)
+
+
+class Section(NamedTuple):
+    title: str
+    equations: list[tuple[str, str]]
+
+
+class Steps:
+    """Prints as text, and has `.latex()`."""
+
+    def __init__(self, formula: "Formula") -> None:
+        self._formula = formula
+
+    def _sections(self, style: type[Text], width: int) -> Iterator[Section]:
+        notation = self._formula.notation(style)
+        yield Section("Notation", notation.definitions())
+        for entry, result in enumerate(notation.equations(width)):
+            yield from self._steps(notation, entry)
+            yield Section("The sum of the terms", [result])
+
+    def _steps(self, notation: Notation, entry: int) -> Iterator[Section]:
+        text, model = notation.style, self._formula.model
+        expansion = expand(model, self._formula.roots[entry])
+        weights = {term.mean: term.weight for term in expansion.terms}
+        for number, (mean, derivative) in enumerate(expansion.sensitivities.items(), 1):
+            names = dict.fromkeys([text(mean), text.spell(mean).text])
+            weight = weights.get(mean, model.graph.zero)
+            equations = [
+                ("m", " = ".join(names)),
+                ("c", text(derivative)),
+                (text.word("weight"), text(weight)),
+                (text.word("term"), notation.alone(weight, mean) if mean in weights else "0"),
+            ]
+            yield Section(f"Step {number}", equations)
+
+    def __repr__(self) -> str:
+        blocks = [
+            "\n".join([title, *(f"  {left} = {right}" for left, right in equations)])
+            for title, equations in self._sections(Text, width=100)
+        ]
+        conditions = [f"This holds for {text}." for text in self._formula.assumptions(Text)]
+        return "\n\n".join([fill(TEXT_RULE, 100), *blocks, *conditions])
+
+    def latex(self) -> str:
+        """Paragraphs and displays, for a document that loads amsmath and amssymb."""
+        blocks = [
+            f"{title}:\n$${aligned([f'{left} &= {right}' for left, right in equations])}$$"
+            for title, equations in self._sections(Latex, width=220)
+        ]
+        conditions = [f"This holds for ${text}$." for text in self._formula.assumptions(Latex)]
+        return "\n\n".join([LATEX_RULE, *blocks, *conditions])
+
+    def _repr_markdown_(self) -> str:
+        return self.latex()
