@@ -1,19 +1,24 @@
 """Says what was estimated, on which rows, and how."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
 from jaxeif.errors import listing
 from jaxeif.estimation.analysis import Analysis
+from jaxeif.estimation.data.design import effective_size
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.requirements import arm_label
 from jaxeif.estimation.results.diagnostics import Overlap
-from jaxeif.graph.nodes import Indicator, walk
+from jaxeif.estimation.results.inference import Inference
+from jaxeif.estimation.sample import Sample
+from jaxeif.graph.nodes import means
 from jaxeif.graph.printing import Text
 from jaxeif.symbolic.notation import Notation
 
-MOST_LINES = 12
+MOST_LINES, MOST_VALUES = 12, 6
+DOMINANT_SHARE = 0.5  # of a variance, that one row should not account for
 WEAK_SHARE = 0.01  # of the rows, with a small probability, that makes overlap weak
 
 
@@ -27,7 +32,7 @@ def facts(analysis: Analysis, overlaps: Sequence[Overlap]) -> list[tuple[str, st
         "Regressions": [f"{fit.plan.labels[m]}: {c.describe()}" for m, c in fit.choices.items()],
         "Missing": [*analysis.missing_notes, *_missing_covariates(fit)],
         "Bounded": [
-            f"{o.label} was raised to {o.bound:.3g} in {o.count_below(o.bound):,} rows."
+            f"{o.label} was raised to {o.bound:.3g} in {o.count_below(o.bound):,} of the rows."
             for o in overlaps
             if o.count_below(o.bound)
         ],
@@ -53,10 +58,19 @@ def _estimand(analysis: Analysis) -> list[str]:
 def _variables(fit: CrossFit) -> Iterator[str]:
     for name, columns in fit.sample.data.columns.items():
         text = f"{name}: {listing((column.name for column in columns), 30) or 'no columns'}"
-        if len(columns) == 1 and columns[0].coded:
-            codes = [f"{code} = {label!r}" for code, label in enumerate(columns[0].labels or ())]
-            text += f", with {', '.join(_shortened(codes))}"
-        yield text
+        values = list(_values(fit.sample, name)) if len(columns) == 1 else []
+        yield f"{text}, with {', '.join(_shortened(values))}" if values else text
+
+
+def _values(sample: Sample, name: str) -> Iterator[str]:
+    """The codes of a discrete variable with their counts, which show a stray code such as 9."""
+    column, found = sample.data.columns[name][0], sample.data.distinct.get(name, ())
+    labels = column.labels if column.coded and column.labels else ()
+    values = sample.data.values.get(name, column.values)
+    for value in range(len(labels)) or (found if len(found) <= MOST_VALUES else ()):
+        count = np.count_nonzero((values == value) & sample.design.counted)
+        code = f"{value} = {labels[int(value)]!r}" if labels else f"{value:g}"
+        yield f"{code} ({count:,} rows)"
 
 
 def _rows(analysis: Analysis) -> Iterator[str]:
@@ -64,9 +78,8 @@ def _rows(analysis: Analysis) -> Iterator[str]:
     dropped = sample.size < analysis.rows_given
     yield f"{sample.size:,}" + f" of {analysis.rows_given:,}" * dropped
     if design.weighted:
-        yield "weighted" + f" ({np.count_nonzero(~design.counted):,} by 0)" * (
-            not design.counted.all()
-        )
+        zeros = f"{np.count_nonzero(~design.counted):,} by 0; " * (not design.counted.all())
+        yield f"weighted ({zeros}effective size {effective_size(design.weights):,.0f})"
     if design.clusters:
         yield f"in {' by '.join(f'{codes.max() + 1:,}' for codes in design.clusters)} clusters"
     if design.strata is not None:
@@ -94,9 +107,27 @@ def _missing_covariates(fit: CrossFit) -> list[str]:
 
 def arms(fit: CrossFit) -> tuple[str, ...]:
     """For each entry, the user's labels for the arms that it involves."""
-    tests = ([n for n in walk([node]) if isinstance(n, Indicator)] for node in fit.plan.outputs)
+    events = ([mean.event for mean in means([node])] for node in fit.plan.outputs)
+    tests = (dict.fromkeys(chain.from_iterable(own)) for own in events)
     labels = ([arm_label(test, fit.sample.data) for test in own] for own in tests)
     return tuple(", ".join(_shortened([label for label in own if label])) for own in labels)
+
+
+def influence_warnings(inference: Inference, sample: Sample) -> list[str]:
+    """A wild value or a huge weight leaves the estimate resting on one row, and far from normal."""
+    found = []
+    for key, scores in zip(inference.layout.keys, inference.scores.T, strict=True):
+        squares = (scores * sample.design.weights) ** 2
+        row = int(np.argmax(squares))
+        # Among a few rows, one may well be the larger part.
+        if squares[row] > DOMINANT_SHARE * squares.sum() and np.count_nonzero(squares) >= 100:
+            entry = "" if inference.layout.scalar else f" of {key!r}"
+            found.append(
+                f"row {listing(sample.data.index[[row]])} accounts for "
+                f"{squares[row] / squares.sum():.0%} of the variance{entry}"
+            )
+    advice = "Look for a wild value or a large weight there: see .diagnostics.influential()."
+    return [f"One row dominates: {'; '.join(found[:3])}. {advice}"] * bool(found)
 
 
 def overlap_warnings(overlaps: Sequence[Overlap]) -> list[str]:

@@ -6,18 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeif.errors import DataError, OverlapError
-from jaxeif.estimation.data.design import Codes
+from jaxeif.estimation.data.design import Codes, Design
 from jaxeif.estimation.data.features import Feature
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.plan import Divisor
+from jaxeif.estimation.requirements import covariate_warnings
 from jaxeif.estimation.results.diagnostics import Overlap
 from jaxeif.estimation.sample import Known
-from jaxeif.graph.nodes import Indicator, Mean, factors, surface
-from jaxeif.learners.task import Floats, Mask
+from jaxeif.graph.nodes import Array, Indicator, Mean, factors, surface
+from jaxeif.learners.task import Mask
 
 # A region is empty by design, not by chance, if as many neighbouring rows hold this many events.
 CERTAIN, SUSPECT = 25, 10
-SCREEN = 20_000  # rows with the event that are enough to clear a covariate
+SCREEN = 10_000  # rows that are enough to clear a covariate
 REMEDY = (
     "The data cannot say what would happen there. Restrict the study to units that could be in "
     "each arm, choose an estimand that needs less overlap (the effect on the treated, or the "
@@ -26,10 +27,13 @@ REMEDY = (
 
 
 class Region(NamedTuple):
+    """An open interval of a feature, in which no row has the event."""
+
+    surprise: float  # minus the log of the chance of that, roughly
     expected: int  # events among the same number of neighbouring rows
     rows: int
-    side: str
-    edge: float
+    low: float
+    high: float
 
 
 class Subjects(NamedTuple):
@@ -49,59 +53,78 @@ def _subjects(fit: CrossFit, divisor: Divisor) -> Subjects:
 
 
 def check_covariates(fit: CrossFit) -> Iterator[str]:
-    """Before fitting: raises if one covariate rules an event out, and warns if it may."""
+    """Before fitting: raises if one covariate rules an event out, and yields what it only suspects."""
     for divisor in fit.plan.divisors:
         subjects = _subjects(fit, divisor)
         if not subjects.holds.any():
             continue
-        events = np.flatnonzero(subjects.holds)
-        few = np.flatnonzero(subjects.needed)
-        few, some = few[:: len(few) // SCREEN + 1], events[:: len(events) // SCREEN + 1]
+        events, needed = np.flatnonzero(subjects.holds), np.flatnonzero(subjects.needed)
         found = [
             (region, feature)
             for feature in fit.covariates.features(divisor.mean.given)
-            if _may_be_empty(feature, some, few)
-            if (region := _empty_region(feature.values, subjects, fit))
+            for low, high in _gaps(feature.values, events, needed)
+            if (region := _empty_region(feature.values, low, high, subjects, fit.sample.design))
         ]
         if found:
-            region, feature = max(found, key=lambda pair: pair[0].expected)
+            region, feature = max(found, key=lambda pair: pair[0])
             message = (
                 f"none of the {region.rows:,} rows with {_place(feature, region)} has "
                 f"{subjects.event}, against {region.expected:,} of as many other rows."
             )
-            if region.expected >= CERTAIN:
+            if region.surprise >= CERTAIN:
                 raise OverlapError(f"No overlap: {message} {REMEDY}")
             yield f"Weak overlap: {message} The estimate extrapolates there."
+    yield from covariate_warnings(fit.plan, fit.sample.data)
 
 
-def _may_be_empty(feature: Feature, events: Codes, needed: Codes) -> bool:
-    inside, values = feature.values[events], feature.values[needed]
-    return bool(np.count_nonzero((values < inside.min()) | (values > inside.max())) >= SUSPECT)
+def _gaps(values: Array, events: Codes, needed: Codes) -> Iterator[tuple[float, float]]:
+    """Intervals that may be without the event: the two tails, and the fullest one between."""
+    step = len(needed) // SCREEN + 1
+    seen = values[events[:: min(step, len(events) // SCREEN + 1)]].astype(float)
+    edges = np.concatenate([[-np.inf], np.unique(seen), [np.inf]])
+    ordered = np.sort(values[needed[::step]].astype(float))
+    counts = np.searchsorted(ordered, edges[1:]) - np.searchsorted(ordered, edges[:-1], "right")
+    inner = [1 + int(np.argmax(counts[1:-1]))] if len(counts) > 2 else []
+    typical = len(ordered) / len(seen)
+    for gap in (0, *inner, len(counts) - 1):
+        if counts[gap] >= SUSPECT * (typical + 1 if gap in inner else 1):
+            yield edges[gap], edges[gap + 1]
 
 
-def _empty_region(values: Floats, subjects: Subjects, fit: CrossFit) -> Region | None:
-    """The tail of `values` that is most surprisingly without the event, if any is."""
-    regions = []
-    for sign, side in ((1, "<"), (-1, ">")):
-        signed = sign * values.astype(float)
-        edge = signed[subjects.holds].min()
-        beyond = signed < edge
-        count = np.count_nonzero(beyond & subjects.needed)
-        if count >= SUSPECT:
-            rest = subjects.among & ~beyond
-            total = min(np.count_nonzero(beyond & subjects.among), np.count_nonzero(rest))
-            near = rest & (signed <= np.partition(signed[rest], total - 1)[total - 1])
+def _empty_region(
+    values: Array, low: float, high: float, subjects: Subjects, design: Design
+) -> Region | None:
+    """The longest run without the event between two values, if it is surprising."""
+    within = (values > low) & (values < high)
+    if (missed := np.sort(values[within & subjects.holds])).size:  # by the screen
+        edges = np.concatenate([[low], missed, [high]])
+        gap = int(np.argmax(np.bincount(np.searchsorted(missed, values[within & subjects.needed]))))
+        low, high = edges[gap], edges[gap + 1]
+        within = (values > low) & (values < high)
+    count, inside = int(np.count_nonzero(within & subjects.needed)), within & subjects.among
+    if count < SUSPECT:
+        return None
+    expected = []
+    for sign, edge in ((-1.0, low), (1.0, high)):
+        if np.isfinite(edge):
+            distance = sign * (values - edge)
+            side = subjects.among & (distance >= 0)
+            total = min(np.count_nonzero(inside), np.count_nonzero(side))
+            near = side & (distance <= np.partition(distance[side], total - 1)[total - 1])
+            rate = np.mean(subjects.holds[near])
             # Rows of one cluster are one piece of evidence.
-            units = min(fit.sample.design.units(rows) for rows in (beyond & subjects.among, near))
-            expected = min(count, units) * np.mean(subjects.holds[near])
-            regions.append(Region(round(expected), int(count), side, sign * edge))
-    return max((region for region in regions if region.expected >= SUSPECT), default=None)
+            expected.append(min(count, design.units(inside), design.units(near)) * rate)
+    # There are two tails, but as many gaps as events, and the longest was picked.
+    tries = np.count_nonzero(subjects.holds) if len(expected) == 2 else 1
+    surprise = min(expected) - np.log(tries)
+    return Region(surprise, round(min(expected)), count, low, high) if surprise >= SUSPECT else None
 
 
 def _place(feature: Feature, region: Region) -> str:
     if feature.values.dtype == bool:
-        return feature.name if region.side == ">" else f"anything but {feature.name}"
-    return f"{feature.name!r} {region.side} {region.edge:.6g}"
+        return feature.name if region.low == 0 else f"anything but {feature.name}"
+    limits = ((">", region.low), ("<", region.high))
+    return " and ".join(f"{feature.name!r} {sign} {x:.6g}" for sign, x in limits if np.isfinite(x))
 
 
 def check_probabilities(fit: CrossFit) -> Iterator[Overlap]:
@@ -115,11 +138,12 @@ def check_probabilities(fit: CrossFit) -> Iterator[Overlap]:
         low = subjects.needed & (chance < least)
         count = np.count_nonzero(low)
         if count and subjects.holds.any():
-            region = _empty_region(np.minimum(chance, prevalence), subjects, fit)
+            lowest = np.min(chance[subjects.holds])
+            region = _empty_region(chance, -np.inf, lowest, subjects, fit.sample.design)
             alike = subjects.among & (chance < least)
             borne_out = np.mean(subjects.holds[alike]) < least
             many = count > np.count_nonzero(subjects.needed) / 4
-            if (borne_out and many) or (region and region.expected >= CERTAIN):
+            if (borne_out and many) or (region and region.surprise >= CERTAIN):
                 raise OverlapError(
                     f"No overlap: the covariates together rule out {subjects.event} for "
                     f"{max(count, region.rows if region else 0):,} of "

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxeif.estimation.data.design import Design, effective_size
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.onestep import Solution
 from jaxeif.estimation.sample import or_zero
@@ -24,19 +25,23 @@ class WeightSurvey:
 def survey_weights(fit: CrossFit, solution: Solution) -> WeightSurvey:
     plan, sample, survey = fit.plan, fit.sample, WeightSurvey()
     design = sample.design
+    overall = min(
+        effective_size(design.weights) if design.weighted else np.inf,
+        _few_clusters(design, design.weights),
+    )
     for marginal, expansion in plan.marginals.items():
         evaluate = sample.evaluator(solution.known)
-        survey.thinnest[marginal] = (np.inf, "")
+        survey.thinnest[marginal] = (overall, "the sample")
         for term in (term for term in expansion.terms if term.mean.event and plan.fits(term)):
             mean, label = term.mean, plan.label(term.mean)
             weights = _values(fit, evaluate, term.weight)
             if not weights.any():
                 continue
-            total, used = np.abs(weights).sum(), weights != 0
-            size = total**2 / (weights @ weights)
-            clusters = design.units(used) if design.clusters else np.inf
-            few = clusters if clusters < design.degrees_of_freedom / 3 else np.inf
-            survey.thinnest[marginal] = min(survey.thinnest[marginal], (min(size, few), label))
+            used = weights != 0
+            own = weights[used]
+            size = effective_size(own)
+            units = min(size, _few_clusters(design, weights))
+            survey.thinnest[marginal] = min(survey.thinnest[marginal], (units, label))
             if mean.given and mean not in survey.rows:
                 population = _values(fit, evaluate, expansion.sensitivities[mean])
                 survey.balance += _balance(fit, term, weights, population)
@@ -44,12 +49,20 @@ def survey_weights(fit: CrossFit, solution: Solution) -> WeightSurvey:
                 ones = used & (evaluate(mean.target) == 1)
                 survey.rows[mean] = {
                     "regression": label,
-                    "rows": np.count_nonzero(used),
+                    "rows": len(own),
                     "events": np.count_nonzero(ones) if fit.kinds[mean] == "binary" else np.nan,
-                    "largest_weight": np.abs(weights).max() * np.count_nonzero(used) / total,
+                    "largest_weight": np.abs(own).max() / np.abs(own).mean(),
                     "effective_size": size,
+                    "values": own,
                 }
     return survey
+
+
+def _few_clusters(design: Design, weights: Floats) -> float:
+    """The effective number of clusters, if the design's degrees of freedom overstate it by far."""
+    sizes = (effective_size(np.bincount(codes, np.abs(weights))) for codes in design.clusters)
+    size = min(sizes, default=np.inf)
+    return size if size < design.degrees_of_freedom / 3 else np.inf
 
 
 def _values(fit: CrossFit, evaluate: Evaluator, node: Node) -> Floats:

@@ -66,7 +66,7 @@ class Outside:
         extra = {_weight_argument(model): weights} if np.ptp(weights) else {}
         classifies = self.classifies
         try:
-            model.fit(task.x[rows], y.astype(int) if classifies else y, **extra)
+            model.fit(task.x.take(rows, axis=0), y.astype(int) if classifies else y, **extra)
         except (TypeError, ValueError) as error:
             hint = " With `weights`, its fit must take sample_weight." if extra else ""
             raise LearnerError(f"{where} could not be fitted: {error}{hint}") from error
@@ -89,10 +89,16 @@ def _seeded_copy(estimator: Any, seed: int) -> Any:
     model = clone(estimator, safe=False)
     params = model.get_params() if hasattr(model, "get_params") else {}
     unset = [key for key in params if key.endswith("random_state") and params[key] is None]
+    for value in params.values():  # a splitter such as KFold(shuffle=True) has no set_params
+        if hasattr(value, "get_n_splits") and getattr(value, "random_state", seed) is None:
+            value.random_state = seed
     return model.set_params(**dict.fromkeys(unset, seed)) if unset else model
 
 
 def _weight_argument(model: Any) -> str:
+    """A pipeline, even inside a search, has to be told which step takes the weights."""
+    if hasattr(model, "refit") and hasattr(model, "estimator"):
+        return _weight_argument(model.estimator)
     if hasattr(model, "steps"):
         name, last = model.steps[-1]
         return f"{name}__{_weight_argument(last)}"

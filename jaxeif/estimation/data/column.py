@@ -1,9 +1,9 @@
 """What a column means: numbers, or categories."""
 
-import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,7 @@ from jaxeif.learners.task import Floats, Mask
 
 NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 DATES = {"date", "datetime", "datetime64", "period"}
-NUMBER_AS_TEXT = re.compile(
-    r"\s*[(<>]?[-+\u2212]?[$\u00a3\u20ac]?\s?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$\u20ac)-]?\s*", re.I
-)
-FEWEST_FOR_ID = 50  # with fewer rows, all values may differ by chance
+GLANCE = 200  # rows that are looked at first, to spare a pass over them all
 
 
 @dataclass(frozen=True)
@@ -27,8 +24,7 @@ class Column:
     values: Floats  # numbers, or positions in `labels`; NaN where missing
     labels: tuple[Any, ...] | None = None  # for categories
     coded: bool = False  # whether the user set the positions, through `levels`
-    declared: bool = False  # whether the type of the column says that it holds categories
-    whole: bool = False  # whether its type is an integer
+    declared: bool = False  # whether its type says what it holds: categories, or times
 
     @cached_property
     def missing(self) -> int:
@@ -37,68 +33,25 @@ class Column:
     def take(self, rows: Mask) -> "Column":
         return replace(self, values=self.values[rows])
 
-    def numbers(self, variable: str) -> Floats:
-        """The values, for a variable that the estimand computes with."""
-        if self.labels is None or self.coded:
-            return self.values
-        if types.infer_dtype(self.labels) in NUMERIC:
-            positions = np.nan_to_num(self.values, nan=-1).astype(int)
-            return np.array([*self.labels, np.nan], dtype=float)[positions]
-        if len(self.labels) > 10:
-            self._refuse_numbers_as_text()
-        raise DataError(
-            f"{self.name!r} holds {listing(self.labels)}, but the estimand uses {variable} as a "
-            f"number. Pass levels={{{variable!r}: [...]}} to code the labels as 0, 1, ..., with the "
-            "untreated or reference one first. If they are numbers held as text, use pd.to_numeric."
+    def determines(self, other: "Column") -> bool:
+        """Whether `other` is this column again, recoded, grouped or on another scale."""
+        return self is other or all(
+            _is_function(self.values[rows], other.values[rows])
+            for rows in (slice(GLANCE), slice(None))
         )
 
-    def require_covariate(self) -> None:
-        """Refuses a column that would be taken for something it is not."""
-        present = len(self.values) - self.missing
-        if self.labels is None:
-            if self.whole and present >= FEWEST_FOR_ID and self._counts_rows(present):
-                raise DataError(
-                    f"The covariate {self.name!r} looks like a row id: it numbers the rows without "
-                    "repeats. Leave it out, or convert it to float if it is a real measurement."
-                )
-        elif not self.coded:
-            if not self.declared:
-                self._refuse_numbers_as_text()
-            self._refuse_near_duplicates()
-            if present >= FEWEST_FOR_ID and len(self.labels) > present / 2:
-                raise DataError(
-                    f"The covariate {self.name!r} has {len(self.labels):,} different labels in "
-                    f"{present:,} rows, such as {listing(self.labels[:2])}, so it looks like an id. "
-                    "Leave it out, pass it as `cluster`, or parse it if it holds dates."
-                )
 
-    def _counts_rows(self, present: int) -> bool:
-        span = np.nanmax(self.values) - np.nanmin(self.values)
-        # Whole numbers this dense would collide unless they were made to be distinct.
-        dense = present - 1 <= span < present**2 / 40
-        return bool(dense and len(pd.unique(self.values)) - bool(self.missing) == present)
-
-    def _refuse_numbers_as_text(self) -> None:
-        assert self.labels is not None
-        numeric = [label for label in self.labels if NUMBER_AS_TEXT.fullmatch(str(label))]
-        if len(numeric) >= 2 and len(numeric) >= 0.6 * len(self.labels):
-            failed = pd.to_numeric(pd.Series(self.labels, dtype=object), errors="coerce").isna()
-            odd = [label for label, fails in zip(self.labels, failed, strict=True) if fails]
-            raise DataError(
-                f"{self.name!r} holds numbers as text, such as {listing((odd or numeric)[:3])}. "
-                "Convert it with pd.to_numeric, minding decimal commas and codes for missing "
-                "values, or with .astype('category') if they are labels."
-            )
-
-    def _refuse_near_duplicates(self) -> None:
-        assert self.labels is not None
-        trimmed = pd.Index([str(label).strip() for label in self.labels])
-        if trimmed.has_duplicates:
-            twins = np.flatnonzero(trimmed == trimmed[trimmed.duplicated()][0])
-            raise DataError(
-                f"{self.name!r} has the labels {listing(self.labels[i] for i in twins)}, which "
-                "differ only in spacing or type. Make them agree, as with .str.strip()."
-            )
+def _is_function(x: Floats, y: Floats) -> bool:
+    if np.array_equal(x, y, equal_nan=True):
+        return True
+    x, y = x[present := ~np.isnan(y)], y[present]
+    if np.isnan(x).any():
+        return False
+    order = np.argsort(x)
+    tied, steps = np.diff(x[order]) == 0, np.diff(y[order])
+    # Without ties anything is a function of x, so only a monotone one is evidence.
+    telling = 2 * np.count_nonzero(tied) > len(x) or (steps >= 0).all() or (steps <= 0).all()
+    return bool(telling and not steps[tied].any())
 
 
 def read_column(series: pd.Series) -> Column:
@@ -110,19 +63,14 @@ def read_column(series: pd.Series) -> Column:
                 f"{series.name!r} is infinite in {infinite:,} rows. Correct them, or set them to "
                 "NaN if they are missing."
             )
-        return Column(series.name, values, whole=kind == "integer")
-    if kind in DATES:
-        moments = series.dt.to_timestamp() if kind == "period" else series
-        series = pd.to_datetime(moments, utc=True) - pd.Timestamp(0, tz="UTC")
+        return Column(series.name, values)
     if kind in DATES or kind.startswith("timedelta"):
-        return Column(series.name, _floats(pd.to_timedelta(series) / pd.Timedelta(days=1)))
-    try:
-        codes, found = pd.factorize(series)
-    except TypeError as error:
-        raise DataError(f"{series.name!r} must hold one number or label in each row.") from error
+        return Column(series.name, _days(series, kind), declared=True)
+    codes, labels = factorized(series)
+    if (dates := _iso_dates(labels)) is not None and kind != "categorical":
+        return Column(series.name, np.append(_days(dates, "date"), np.nan)[codes], declared=True)
     # Sorted, so that the order of rows and the library that holds them make no difference.
-    labels = found.tolist()
-    order = sorted(range(len(labels)), key=lambda i: (isinstance(labels[i], str), _key(labels[i])))
+    order = sorted(range(len(labels)), key=lambda i: _key(labels[i]))
     positions = np.append(np.argsort(order), np.nan)[codes]
     ordered = tuple(labels[i] for i in order)
     return Column(series.name, positions, ordered, declared=kind == "categorical")
@@ -130,17 +78,27 @@ def read_column(series: pd.Series) -> Column:
 
 def code_column(series: pd.Series, variable: str, levels: Sequence[Any]) -> Column:
     """Codes the labels in `levels` as 0, 1, ..."""
-    if isinstance(levels, str | set | dict) or len(set(levels)) != len(levels):
+    if np.ndim(levels) != 1 or pd.Index(levels).has_duplicates:
         raise DataError(f"levels[{variable!r}] must be a list of distinct labels, in order.")
-    codes, found = pd.factorize(series)
-    position = {label: float(i) for i, label in enumerate(levels)}
-    if unknown := [label for label in found.tolist() if label not in position]:
+    listed = pd.Index(levels, dtype=object).tolist()
+    codes, found = factorized(series)
+    position = {label: float(i) for i, label in enumerate(listed)}
+    if unknown := [label for label in found if label not in position]:
         raise DataError(
             f"{series.name!r} holds {listing(unknown)}, which levels[{variable!r}] does not list: "
-            f"it has {listing(levels)}. List every label, or correct the data."
+            f"it has {listing(listed)}. List every label, or correct the data."
         )
-    positions = np.array([*(position[label] for label in found.tolist()), np.nan])
-    return Column(series.name, positions[codes], tuple(levels), coded=True)
+    positions = np.array([*(position[label] for label in found), np.nan])
+    return Column(series.name, positions[codes], tuple(listed), coded=True)
+
+
+def factorized(series: pd.Series) -> tuple[Any, list[Any]]:
+    """Each row's position among the labels, or -1 if it is missing, and the labels."""
+    try:
+        codes, found = pd.factorize(series)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"{series.name!r} must hold one number or label in each row.") from error
+    return codes, found.tolist()
 
 
 def _floats(series: pd.Series) -> Floats:
@@ -149,5 +107,20 @@ def _floats(series: pd.Series) -> Floats:
     return series.to_numpy(dtype=float, na_value=np.nan)
 
 
-def _key(label: Any) -> tuple[float, str]:
-    return (label, "") if isinstance(label, int | float) else (0, str(label))
+def _days(series: pd.Series, kind: str) -> Floats:
+    if kind in DATES:
+        moments = series.dt.to_timestamp() if kind == "period" else series
+        series = pd.to_datetime(moments, utc=True) - pd.Timestamp(0, tz="UTC", unit="s")
+    return _floats(pd.to_timedelta(series) / pd.Timedelta(days=1))
+
+
+def _iso_dates(labels: Sequence[Any]) -> pd.Series | None:
+    """Year-month-day is the one way of writing a date that cannot be misread."""
+    if not labels or not all(isinstance(text, str) and text[4:8:3] == "--" for text in labels):
+        return None
+    dates = pd.to_datetime(pd.Series(labels), format="ISO8601", utc=True, errors="coerce")
+    return None if dates.isna().any() else dates
+
+
+def _key(label: Any) -> tuple[bool, Any]:
+    return (False, label) if isinstance(label, Real) else (True, str(label))

@@ -1,6 +1,7 @@
 """Binds an estimand's variables to columns."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 
 from jaxeif.errors import DataError, listing, suggestion
 from jaxeif.estimation.data.column import Column, code_column, read_column
+from jaxeif.estimation.data.screening import numbers, require_covariate
 from jaxeif.estimation.data.table import Table
 from jaxeif.graph.nodes import Mean, Node, Variable, walk
 from jaxeif.learners.task import Floats, Mask
@@ -58,12 +60,24 @@ class Dataset:
             for name, values in self.distinct.items()
             if len(values) == 2 or set(values) <= {0, 1}
         }
-        names = {v: {column.name for column in own} for v, own in self.columns.items()}
-        reveals = {
-            variable: frozenset(other for other in self.values if names[other] <= own)
-            for variable, own in names.items()
+        missing = {name: self.missing(name) for name in self.values}
+        return Knowledge(two_valued, self.reveals, missing)
+
+    @cached_property
+    def reveals(self) -> dict[str, frozenset[str]]:
+        """The variables among each one's columns. Two Series may share a name and nothing else."""
+        named: dict[Hashable, list[str]] = defaultdict(list)
+        for name in self.values:
+            named[self.columns[name][0].name].append(name)
+        return {
+            variable: frozenset(
+                other
+                for column in own
+                for other in named[column.name]
+                if column.determines(self.columns[other][0])
+            )
+            for variable, own in self.columns.items()
         }
-        return Knowledge(two_valued, reveals, {name: self.missing(name) for name in self.values})
 
 
 def bind(
@@ -107,11 +121,11 @@ def bind(
                 "False: code the labels with `levels`, and compare with 0, 1, ..."
             )
         if name in computed:
-            values[name] = own[0].numbers(name)
+            values[name] = numbers(own[0], name)
         for column in own if name in covariates and name not in computed else ():
-            column.require_covariate()
+            require_covariate(column)
     return Dataset(table.index, bound, values)
 
 
-def _variables(groups: Any) -> set[str]:
+def _variables(groups: Iterable[Sequence[Node]]) -> set[str]:
     return {node.name for group in groups for node in group if isinstance(node, Variable)}

@@ -1,5 +1,6 @@
 """The sampling design, and the variance of a mean under it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from jaxeif.errors import DataError, listing
-from jaxeif.estimation.data.column import read_column
+from jaxeif.estimation.data.column import factorized, read_column
 from jaxeif.estimation.data.table import Table
 from jaxeif.graph.evaluate import multiply
 from jaxeif.graph.nodes import Array
@@ -46,7 +47,7 @@ class Design:
     def units(self, rows: Mask) -> int:
         """The number of independent units among some rows: clusters, if there are any."""
         rows = rows & self.counted
-        counts = (len(pd.unique(codes[rows])) for codes in self.clusters)
+        counts = (int(np.count_nonzero(np.bincount(codes[rows]))) for codes in self.clusters)
         return min(counts, default=int(np.count_nonzero(rows)))
 
     @cached_property
@@ -70,7 +71,7 @@ class Design:
     def _spread(self, scores: Floats, units: Codes | None = None) -> Floats:
         totals, strata = scores if units is None else _totals(scores, units), self.strata
         if strata is not None:
-            strata = strata if units is None else strata[np.unique(units, return_index=True)[1]]
+            strata = strata if units is None else by_unit(strata, units)
             sizes = np.bincount(strata)[:, None]
             centres = _totals(totals, strata) / sizes
             totals = (totals - centres[strata]) * np.sqrt(sizes / (sizes - 1))[strata]
@@ -80,7 +81,7 @@ class Design:
         """A variance needs two units in every stratum."""
         if self.strata is not None:
             units = self.clusters[0] if self.clusters else np.arange(len(self.strata))
-            sizes = np.bincount(self.strata[np.unique(units, return_index=True)[1]])
+            sizes = np.bincount(by_unit(self.strata, units))
             if lonely := np.count_nonzero(sizes < 2):
                 raise DataError(
                     f"{lonely:,} of the {len(sizes):,} strata have a single sampling unit, which "
@@ -100,7 +101,7 @@ def read_design(table: Table, weights: Any, cluster: Any, strata: Any) -> Design
     codes = [read_codes(series, "`cluster`") for series in clusters]
     layers = None if strata is None else read_codes(table.one(strata, "`strata`"), "`strata`")
     if layers is not None and codes:
-        codes = [_crossed(layers, codes[0])]  # surveys number their units afresh in each stratum
+        codes = [_nested(layers, codes[0], clusters[0].name)]
     if len(codes) == 2:
         cells = _crossed(*codes).max()
         coarser = [codes[1 - i] for i in range(2) if codes[i].max() == cells]
@@ -112,7 +113,7 @@ def read_design(table: Table, weights: Any, cluster: Any, strata: Any) -> Design
 
 
 def read_codes(series: pd.Series, role: str) -> Codes:
-    codes = pd.factorize(series)[0]
+    codes = factorized(series)[0]
     if missing := np.count_nonzero(codes < 0):
         raise DataError(f"{role} ({series.name!r}) is missing in {missing:,} rows. Fill them in.")
     return codes
@@ -136,8 +137,32 @@ def _normalised(weights: Floats) -> Floats:
     return np.ones(len(weights)) if np.ptp(weights) == 0 else weights / weights.mean()
 
 
+def by_unit(values: Codes, units: Codes) -> Codes:
+    """For each unit, the value at one of its rows."""
+    found = np.zeros(units.max() + 1, values.dtype)
+    found[units] = values
+    return found
+
+
+def _nested(strata: Codes, units: Codes, name: Hashable) -> Codes:
+    """Surveys often number their units afresh in each stratum, as 1, 2, ..."""
+    nested = _crossed(strata, units)
+    ids, largest = units.max() + 1, np.bincount(by_unit(strata, nested)).max()
+    if largest < ids <= nested.max():
+        raise DataError(
+            f"Some clusters of {name!r} lie in several strata. Leave out `strata` if they do; if "
+            "they only share a number, give each cluster its own id."
+        )
+    return nested
+
+
 def _crossed(first: Codes, second: Codes) -> Codes:
     return pd.factorize(first * (second.max() + 1) + second)[0]
+
+
+def effective_size(weights: Floats) -> float:
+    """The number of equal weights that would give a mean the same variance (Kish)."""
+    return float(np.abs(weights).sum() ** 2 / (weights @ weights))
 
 
 def _totals(scores: Floats, codes: Codes) -> Floats:

@@ -1,11 +1,14 @@
 """Reads columns from pandas, polars, Arrow or a dict, each as a pandas Series."""
 
-from collections.abc import Hashable, Mapping
+import reprlib
+from collections.abc import Hashable, KeysView, Mapping, Sized
+from numbers import Integral
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
 from jaxeif.errors import DataError, suggestion
 
@@ -19,37 +22,56 @@ class Table:
         held = list(data.values()) if isinstance(data, Mapping) else [self._data]
         indexes = [x.index for x in held if isinstance(x, pd.Series | pd.DataFrame)]
         self._labelled = bool(indexes)
-        self.index: pd.Index = indexes[0] if indexes else pd.RangeIndex(len(held[0]) if held else 0)
+        lengths = (len(x) for x in held if isinstance(x, Sized) and not isinstance(x, str))
+        self.index: pd.Index = indexes[0] if indexes else pd.RangeIndex(next(lengths, 0))
+        self._levels = [n for n in self.index.names if n is not None and n not in self.names]
+        self.names += self._levels
         if not 2 <= len(self.index) <= MOST_ROWS:
             raise DataError(
                 f"The data have {len(self.index):,} rows, but need from 2 to {MOST_ROWS:,}."
             )
 
     def has(self, name: Any) -> bool:
-        return isinstance(name, Hashable) and name in self.names
+        return is_hashable(name) and name in self.names
 
     def select(self, what: Any, role: str) -> list[pd.Series]:
         """The columns meant by a name, a list of names, or values with one item per row."""
-        if isinstance(what, nw.Series) or nw.dependencies.is_into_series(what):
+        if _is_series(what):
             return [self._aligned(what, role)]
         if self.has(what):
-            if self.names.count(what) > 1:
-                raise DataError(f"The data have several columns named {what!r}. Keep one.")
-            if isinstance(self._data, nw.DataFrame):
-                return [self._aligned(self._data.get_column(what), what)]
-            return self._values(self._data[what], what)
-        if isinstance(what, str | int):
+            return self._named(what)
+        if isinstance(what, str | Integral):
             raise DataError(
                 f"The data have no column {what!r}, which is needed for {role}. "
                 f"{suggestion(what, self.names)}"
             )
         if isinstance(what, set | frozenset):
             what = sorted(what, key=str)
-        if isinstance(what, list | tuple | pd.Index | range) and (
-            len(what) != len(self.index) or all(map(self.has, what))
-        ):
-            return [column for item in what for column in self.select(item, role)]
+        if self._lists_columns(what):
+            items = what.tolist() if hasattr(what, "tolist") else what
+            return [column for item in items for column in self.select(item, role)]
         return self._values(what, role)
+
+    def _lists_columns(self, what: Any) -> bool:
+        if not isinstance(what, list | tuple | pd.Index | range | KeysView | np.ndarray):
+            return False
+        if isinstance(what, np.ndarray) and what.ndim != 1:
+            return False
+        if len(what) == len(self.index):
+            return all(map(self.has, what)) and len(set(what)) == len(what)
+        # Anything longer is values of the wrong length, which has an error of its own.
+        return len(what) <= len(self.names) or isinstance(next(iter(what)), str)
+
+    def _named(self, name: Hashable) -> list[pd.Series]:
+        if self.names.count(name) > 1:
+            raise DataError(f"The data have several columns named {name!r}. Keep one.")
+        if name in self._levels:
+            return self._values(self.index.get_level_values(self.index.names.index(name)), name)
+        if isinstance(self._data, nw.DataFrame):
+            return [self._aligned(self._data.get_column(str(name)), name)]
+        values = self._data[name]
+        columns = self._values(values, name)
+        return [columns[0].rename(name)] if np.ndim(values) == 1 else columns
 
     def one(self, what: Any, role: str) -> pd.Series:
         columns = self.select(what, role)
@@ -60,8 +82,10 @@ class Table:
     def _values(self, values: Any, name: Hashable) -> list[pd.Series]:
         if isinstance(values, pd.DataFrame):
             return [self._aligned(column, label) for label, column in values.items()]
-        if isinstance(values, pd.Series) or np.ndim(values) != 2:
-            return [pd.Series(self._aligned(values, name), name=name)]
+        if nw.dependencies.is_into_dataframe(values):
+            return [self._aligned(column, name) for column in _frame(values).iter_columns()]
+        if _is_series(values) or np.ndim(values) != 2:
+            return [self._aligned(values, name)]
         columns = np.asarray(values).T
         return [self._aligned(column, f"{name}[{i}]") for i, column in enumerate(columns)]
 
@@ -69,16 +93,22 @@ class Table:
         """The values in the order of the rows, on a plain index."""
         if isinstance(values, pd.Series):
             series = values if values.index.equals(self.index) else self._reordered(values, name)
-        elif isinstance(values, nw.Series) or nw.dependencies.is_into_series(values):
+        elif _is_series(values):
             column = nw.from_native(values, series_only=True)
             categorical = column.dtype in (nw.Categorical, nw.Enum)
-            series = pd.Series(column.to_numpy(), dtype="category" if categorical else None)
+            if column.dtype.is_nested():
+                raise DataError(f"{name!r} must hold one number or label in each row.")
+            # Arrow loses the nulls of a dictionary column on the way to NumPy.
+            array = column.to_list() if categorical else column.to_numpy()
+            series = pd.Series(array, dtype="category" if categorical else None)
             series.name = column.name or None
         elif np.ndim(values) == 1:
             plain = isinstance(values, list | np.ndarray) or hasattr(values, "isna")
             series = pd.Series(values if plain else np.asarray(values), copy=False)
         else:
-            raise DataError(f"{name} must be a column's name or one value per row, not {values!r}.")
+            raise DataError(
+                f"{name} must be a column's name or one value per row, not {reprlib.repr(values)}."
+            )
         if len(series) != len(self.index):
             raise DataError(f"{name} has {len(series):,} values for {len(self.index):,} rows.")
         label = name if series.name is None else series.name
@@ -92,6 +122,10 @@ class Table:
                 "their rows. Make it a column, or pass .to_numpy() if its order is already right."
             )
         return series.reindex(self.index)
+
+
+def _is_series(values: Any) -> bool:
+    return isinstance(values, nw.Series) or nw.dependencies.is_into_series(values)
 
 
 def _frame(data: Any) -> Any:

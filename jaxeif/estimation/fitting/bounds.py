@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 
@@ -20,20 +21,23 @@ class Bounds:
     """`bound` is a flat lower limit, or None for one that follows the data."""
 
     def __init__(self, plan: Plan, sample: Sample, splits: Splits, bound: float | None) -> None:
-        if bound is not None and not 0 <= bound < 0.5:
+        if bound is not None and not (isinstance(bound, Real) and 0 <= float(bound) < 0.5):
             raise DataError(f"`bound` is a least probability, from 0 up to 0.5, not {bound!r}.")
         self.plan, self.sample, self.splits, self.bound = plan, sample, splits, bound
         self.unbounded: dict[Mean, Floats] = {}
         self.used: dict[Divisor, float] = {}
+        self._rows: dict[Divisor, tuple[Mask, Mask]] = {}
         self._divisors: dict[Mean, list[Divisor]] = defaultdict(list)
         for divisor in plan.divisors:
             self._divisors[divisor.mean].append(divisor)
 
     def rows(self, divisor: Divisor) -> tuple[Mask, Mask]:
         """The rows that a probability is fitted on, and those of them where its event holds."""
-        event = self.sample.evaluator({})(divisor.event)
-        among = self.sample.meets(divisor.mean.event) & ~np.isnan(event)
-        return among, among & (event == 1)
+        if divisor not in self._rows:
+            event = self.sample.evaluator({})(divisor.event)
+            among = self.sample.meets(divisor.mean.event) & ~np.isnan(event)
+            self._rows[divisor] = among, among & (event == 1)
+        return self._rows[divisor]
 
     def default(self, prevalence: float) -> float:
         """Shrinks with n. A rare event has small probabilities throughout, so it is scaled down."""

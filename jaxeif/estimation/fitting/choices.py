@@ -23,7 +23,10 @@ Kind = Literal["real", "binary", "fraction"]
 
 @dataclass(frozen=True)
 class Subset:
-    """A learner that sees only some columns: `learner={"Pr(A=1 | W)": Subset(["age"], GLM())}`."""
+    """A learner that sees only some columns: `learner={"Pr(A=1 | W)": Subset(["age"], GLM())}`.
+
+    Without a learner of its own, it uses the default one.
+    """
 
     columns: Sequence[Hashable]
     learner: Any = None
@@ -61,11 +64,13 @@ def target_kinds(plan: Plan, sample: Sample) -> dict[Mean, Kind]:
                 node: rng.random(sample.size) ** rng.choice([0.02, 1, 50], sample.size)
                 for node in inner
             }
-            values = sample.evaluator(trials)(mean.target)[sample.meets(mean.event)]
+            values = sample.evaluator(trials)(mean.target)
             if inner:
-                kinds[mean] = "real" if np.any(np.abs(values - 0.5) > 0.5 + 1e-12) else "fraction"
+                outside = np.abs(values - 0.5) > 0.5 + 1e-12
             else:
-                kinds[mean] = "real" if np.any(np.abs(values * (1 - values)) > 0) else "binary"
+                outside = (values != 0) & (values != 1) & ~np.isnan(values)
+            narrow: Kind = "fraction" if inner else "binary"
+            kinds[mean] = "real" if np.any(outside & sample.meets(mean.event)) else narrow
     return kinds
 
 
@@ -91,6 +96,7 @@ class Chooser:
                 f"pair or a dict by label, not {default!r}."
             )
         choices: dict[Mean, Choice] = {}
+        inherited = default.learner if isinstance(default, Subset) else default
         labels = self._labels()
         for label, option in by_label.items():
             if (key := "".join(str(label).split())) not in labels:
@@ -99,6 +105,8 @@ class Chooser:
                     + suggestion(label, [*self.plan.labels.values(), "default"])
                 )
             mean, opposite = labels[key]
+            if isinstance(option, Subset) and option.learner is None:
+                option = Subset(option.columns, inherited)
             if _is_learner(option):
                 choice = self._learner(mean, option)
             else:
@@ -128,6 +136,8 @@ class Chooser:
         if isinstance(option, tuple | list):
             return self._learner(mean, option[binary])
         if isinstance(option, Subset):
+            if not _is_learner(option.learner):
+                raise LearnerError(f"Subset takes columns and a learner, not {option.learner!r}.")
             available = [column.name for column in self.covariates.columns(mean.given)]
             wanted = [option.columns] if isinstance(option.columns, str) else option.columns
             for name in wanted:

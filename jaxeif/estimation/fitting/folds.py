@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 
 from jaxeif.errors import DataError
-from jaxeif.estimation.data.design import Codes, Design
+from jaxeif.estimation.data.design import Codes, Design, by_unit
 from jaxeif.learners.task import Mask
 
-MOST_SPLITS = 1_000
+MOST_SPLITS, MOST_CELLS = 1_000, 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,12 @@ def make_splits(
 ) -> Splits:
     size = len(design.weights)
     count = folds if isinstance(folds, int) else int(folds.max()) + 1
-    if count < 1 or repeats < 1 or count * repeats > MOST_SPLITS:
+    total = count ** max(len(design.clusters), 1) * repeats
+    most = min(MOST_SPLITS, MOST_CELLS // size)
+    if count < 1 or repeats < 1 or total > most:
         raise DataError(
-            f"There are {count:,} folds and {repeats:,} repeats. Each must be at least 1, and their "
-            f"product at most {MOST_SPLITS:,}."
+            f"{count:,} `folds` and {repeats:,} `repeats` come to {total:,} fits of each "
+            f"regression. Each must be at least 1, and the limit on these rows is {most:,} fits."
         )
     if repeats > 1 and (count == 1 or not isinstance(folds, int)):
         raise DataError("`repeats` draws new folds, so `folds` must be a count of at least 2.")
@@ -60,29 +62,31 @@ def make_splits(
 
 
 def _rarest_event(events: Sequence[Mask], design: Design) -> Codes:
-    """For each row, the rank by size of the smallest event that it is in."""
-    ranks = np.where(design.counted, len(events), len(events) + 1).astype(np.int16)
-    for rank, rows in reversed(list(enumerate(sorted(events, key=np.count_nonzero)))):
-        ranks = np.where(rows, np.int16(rank), ranks)
+    """For each row, the rank by size of the smallest event that it is in. Weight 0 ranks last."""
+    ranks = ~design.counted + len(events)
+    for rank, rows in enumerate(sorted(events, key=np.count_nonzero)):
+        members = np.flatnonzero(rows)
+        ranks[members] = np.minimum(ranks[members], rank)
     return ranks
 
 
-def _deal(strata: Codes, units: Codes | None, count: int, rng: np.random.Generator) -> Codes:
+def _deal(ranks: Codes, units: Codes | None, count: int, rng: np.random.Generator) -> Codes:
+    """Deals each rank's units to the folds like cards, carrying on where the last rank stopped."""
     if units is not None:
-        own = np.full(units.max() + 1, strata.max())
-        np.minimum.at(own, units, strata)
+        own = np.full(units.max() + 1, ranks.max())
+        np.minimum.at(own, units, ranks)
         return _deal(own, None, count, rng)[units]
-    shuffled = rng.permutation(len(strata))
-    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    folds = np.empty(len(strata), np.int16)
-    folds[order] = np.resize(np.arange(count, dtype=np.int16), len(strata))
+    folds, dealt = np.empty(len(ranks), np.int16), 0
+    for rank in np.flatnonzero(np.bincount(ranks)):
+        members = np.flatnonzero(ranks == rank)
+        folds[members] = rng.permutation(np.arange(dealt, dealt + len(members)) % count)
+        dealt += len(members)
     return folds
 
 
 def _require_whole_clusters(folds: Codes, design: Design) -> None:
     for units in design.clusters:
-        first = folds[np.unique(units, return_index=True)[1]]
-        if split := len(np.unique(units[folds != first[units]])):
+        if split := len(np.unique(units[folds != by_unit(folds, units)[units]])):
             raise DataError(
                 f"`folds` splits {split:,} clusters. Give all rows of a cluster one fold, or pass a "
                 "count."

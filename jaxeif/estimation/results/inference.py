@@ -1,6 +1,6 @@
 """Estimates with their covariance, and all that follows from those two."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -64,32 +64,44 @@ class Inference:
         if not 0 < level < 1:
             raise DataError(f"`level` is a probability, such as 0.95, not {level!r}.")
         tail = self._band_tail(level) if simultaneous else (1 - level) / 2
-        margin = np.outer(quantile(1 - tail, self.degrees_of_freedom) * self.errors, [-1, 1])
-        centre = self.values[:, None]
+        margin = -quantile(tail, self.degrees_of_freedom) * self.errors
+        return np.column_stack([self.moved(-margin), self.moved(margin)])
+
+    def moved(self, steps: Floats) -> Floats:
+        """The estimates plus a step each, which for a ratio is taken on the log scale."""
         with np.errstate(all="ignore"):
-            logged = centre * np.exp(margin / centre)
-        return np.where(self.log_scale[:, None], logged, centre + margin)
+            logged = self.values * np.exp(steps / self.values)
+        return np.where(self.log_scale, logged, self.values + steps)
 
     def _band_tail(self, level: float) -> float:
         """The multiplier bootstrap. With Gaussian multipliers its draws are exactly normal with
         this covariance, clusters included, so they are drawn that way."""
         usable = np.flatnonzero(self.errors > 0)
-        if len(usable) < 2:
-            return (1 - level) / 2
+        independent = (1 - level ** (1 / max(len(usable), 1))) / 2  # never too narrow (Sidak)
+        if len(usable) < 2 or (1 - level) * BAND_DRAWS < 20:
+            return float(independent)
         draws = np.random.default_rng(0).multivariate_normal(
             np.zeros(len(usable)), self._correlation(usable), BAND_DRAWS, method="eigh"
         )
-        return min(
-            float(special.ndtr(-np.quantile(np.abs(draws).max(axis=1), level))), (1 - level) / 2
-        )
+        tail = special.ndtr(-np.quantile(np.abs(draws).max(axis=1), level))
+        return float(np.clip(tail, independent, (1 - level) / 2))
 
     def _correlation(self, entries: Any) -> Floats:
         errors = self.errors[entries]
         return np.asarray(self.matrix[np.ix_(entries, entries)] / np.outer(errors, errors))
 
+    def nulls(self, null: Any) -> Floats:
+        """A value for each entry, from one for all, or one each. By default 0, or 1 for a ratio."""
+        if isinstance(null, Mapping | pd.Series):
+            by_position = {self.position(key): value for key, value in null.items()}
+            null = [by_position[position] for position in sorted(by_position)]
+        if np.shape(null) not in ((), self.values.shape):
+            raise DataError(f"`null` is one number, or one for each of {len(self.values)} entries.")
+        return np.zeros(len(self.values)) + (self.log_scale if null is None else null)
+
     def standardised(self, null: Any = None) -> Floats:
-        """Distance from the null in standard errors. The default null is 0, or 1 for a ratio."""
-        null = self.log_scale.astype(float) if null is None else np.asarray(null, dtype=float)
+        """Distance from the null in standard errors."""
+        null = self.nulls(null)
         with np.errstate(all="ignore"):
             logged = self.values * np.log(self.values / null)
             return np.where(self.log_scale, logged, self.values - null) / self.errors
@@ -110,7 +122,12 @@ class Inference:
         rank, freedom = int(kept.sum()), self.degrees_of_freedom.min()
         if np.isinf(freedom):
             return WaldTest(statistic, rank, float(special.chdtrc(rank, statistic)))
-        spare = max(freedom - rank + 1, 1)  # Hotelling's form, for few clusters
+        spare = freedom - rank + 1  # Hotelling's form, for few clusters
+        if spare < 1 or (rank >= freedom and rank < len(distance)):
+            raise DataError(
+                f"{freedom:.0f} degrees of freedom are too few to test {len(distance)} entries at "
+                "once. Choose fewer with .contrast."
+            )
         p_value = special.fdtrc(rank, spare, statistic * spare / (rank * freedom))
         return WaldTest(statistic, rank, float(p_value))
 
@@ -121,12 +138,17 @@ class Inference:
 
     def transformed(self, function: Callable[[Any], Any], log_scale: bool) -> "Inference":
         """The delta method. `function` takes the flat vector of values."""
-        with jax.enable_x64(True):
-            arrays = leaves(function(self.values))
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            arrays = leaves(function(self.values.copy()))
             values = np.asarray(flatten(list(arrays.values())))
-            slopes = np.asarray(
-                jax.jacrev(lambda x: flatten([*leaves(function(x)).values()]))(self.values)
-            )
+            try:
+                derivative = jax.jacrev(lambda x: flatten([*leaves(function(x)).values()]))
+                slopes = np.asarray(derivative(self.values))
+            except jax.errors.JAXTypeError as error:
+                raise DataError(
+                    "The contrast is differentiated by JAX, so write it with operators and "
+                    "jax.numpy, not with numpy or math."
+                ) from error
         if not np.isfinite(values).all() or not np.isfinite(slopes).all():
             raise DataError("The contrast has no finite value or slope at the estimates.")
         if log_scale and np.any(values <= 0):

@@ -14,6 +14,11 @@ from jaxeif.estimation.results.sensitivity import e_values, omitted_variable_bou
 from jaxeif.estimation.results.summary import Facts, Summary, summarise
 from jaxeif.learners.task import Floats
 
+NO_CONTRAST_INTERVAL = (
+    "No interval is given for a contrast that is flat at the estimates, or that uses an entry "
+    "without one."
+)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
@@ -77,6 +82,8 @@ class Result:
     def ratio(self, numerator: Hashable, denominator: Hashable, *, odds: bool = False) -> "Result":
         """One entry over another, or their odds ratio, with its interval on the log scale."""
         positions = np.array([self._inference.position(key) for key in (numerator, denominator)])
+        if odds and np.any(np.abs(self._inference.values[positions] - 0.5) >= 0.5):
+            raise DataError("An odds ratio needs two estimates strictly between 0 and 1.")
 
         def divided(values: Any) -> Any:
             top, bottom = values[positions] / (1 - values[positions]) if odds else values[positions]
@@ -88,10 +95,22 @@ class Result:
     def _derived(self, function: Callable[[Any], Any], log_scale: bool, what: str) -> "Result":
         inference = self._inference.transformed(function, log_scale)
         facts = (*self._facts[:1], ("Shown", what), *self._facts[1:])
-        return replace(self, _inference=inference, _facts=facts, _arms=(), _confounding=None)
+        withheld = np.isnan(inference.errors).any() and self.method != "plug-in"
+        return replace(
+            self,
+            diagnostics=replace(self.diagnostics, inference=inference),
+            warnings=(*self.warnings, *[NO_CONTRAST_INTERVAL] * bool(withheld)),
+            _inference=inference,
+            _facts=facts,
+            _arms=(),
+            _confounding=None,
+        )
 
     def wald_test(self, null: Any = None) -> WaldTest:
-        """The joint test that every entry equals `null`: by default 0, or 1 for a ratio."""
+        """The joint test that every entry equals `null`: a number, or one for each entry.
+
+        By default it is 0, or 1 for a ratio.
+        """
         self._require_interval()
         return self._inference.wald_test(null)
 
@@ -113,8 +132,8 @@ class Result:
         self._require_interval()
         if self._confounding is None:
             raise DataError(
-                "The bounds need an outcome regression with a weight in the derived EIF. Write the "
-                "estimand, with any contrast, in terms of means such as P.E(Y, given=[W, A == 1])."
+                "The bounds need an outcome regression, such as P.E(Y, given=[W, A == 1]), with a "
+                "weight in the derived EIF. For a contrast, write it into the estimand."
             )
         return omitted_variable_bounds(
             self._inference, self._confounding, outcome, treatment, rho, level, null

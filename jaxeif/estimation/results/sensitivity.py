@@ -1,5 +1,7 @@
 """Sensitivity to unmeasured confounding."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -15,7 +17,7 @@ def omitted_variable_bounds(
     treatment: float,
     rho: float,
     level: float,
-    null: float | None,
+    null: Any,
 ) -> pd.DataFrame:
     if not (0 <= outcome < 1 and 0 <= treatment < 1 and abs(rho) <= 1 and 0 < level < 1):
         raise DataError(
@@ -23,15 +25,16 @@ def omitted_variable_bounds(
         )
     scale, variance, covariance = confounding.T
     critical = quantile(level, inference.degrees_of_freedom)
-    nulls = inference.log_scale.astype(float) if null is None else null
+    nulls = inference.nulls(null)
     towards = np.where(inference.values > nulls, -1.0, 1.0)
 
     def limit(
         outcome: Floats | float, treatment: Floats | float, side: Floats | float, z: Floats | float
     ) -> Floats:
         strength = side * abs(rho) * np.sqrt(outcome * treatment / (1 - treatment))
-        spread = np.sqrt(inference.errors**2 + 2 * strength * covariance + strength**2 * variance)
-        return np.asarray(inference.values + strength * scale + side * np.where(z, z * spread, 0))
+        total = inference.errors**2 + 2 * strength * covariance + strength**2 * variance
+        margin = np.where(z, z * np.sqrt(np.maximum(total, 0)), 0)
+        return inference.moved(strength * scale + side * margin)
 
     def robustness_value(z: Floats | float) -> Floats:
         low, high = np.zeros(len(scale)), np.full(len(scale), 1 - 1e-12)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from textwrap import fill
 
+import numpy as np
 import pandas as pd
 
 Facts = Sequence[tuple[str, str]]
@@ -23,10 +24,8 @@ class Summary(str):
 
 
 def summarise(table: pd.DataFrame, facts: Facts) -> Summary:
-    def number(value: float) -> str:
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
-
-    lines = [table.to_string(float_format=number, na_rep="-"), ""]
+    table = _rounded(table)
+    lines = [table.to_string(), ""]
     for heading, text in facts:
         for position, line in enumerate(text.split("\n")):
             first = (heading if position == 0 else "").ljust(MARGIN)
@@ -44,7 +43,24 @@ def summarise(table: pd.DataFrame, facts: Facts) -> Summary:
     rows = "".join(f"<tr><th{cell}>{k}</th><td{cell}>{escape(v)}</td></tr>" for k, v in facts)
     # The classes keep a notebook from reading a name such as "$ spent in $" as mathematics.
     summary.html = (
-        '<div class="tex2jax_ignore mathjax_ignore">'
-        f"{table.to_html(float_format=number, na_rep='-')}<table>{rows}</table></div>"
+        f'<div class="tex2jax_ignore mathjax_ignore">{table.to_html()}<table>{rows}</table></div>'
     )
     return summary
+
+
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Four digits, or as many more as it takes to show an estimate apart from its limits."""
+    errors = table["std_error"] if "std_error" in table else np.full(len(table), np.nan)
+    texts = table.copy()
+    for name in table.select_dtypes(float):
+        steps = np.full(len(table), np.nan) if name == "p_value" else errors
+        texts[name] = [_number(*pair) for pair in zip(table[name], steps, strict=True)]
+    return texts
+
+
+def _number(value: float, error: float) -> str:
+    if np.isnan(value):
+        return "-"
+    finer = np.ceil(np.log10(abs(value) / error)) + 2 if 0 < error < abs(value) < np.inf else 0
+    whole = len(f"{abs(value):.0f}") if abs(value) < 1e15 else 0
+    return f"{value:.{int(min(max(4, finer, whole), 15))}g}"
