@@ -1,5 +1,86 @@
 """The catalogue. Each entry returns an ordinary estimand, written in the public language."""
 
-from jaxeif.estimands.point import ate, att, treatment_mean, treatment_mean_among
+from jaxeif.estimands.association import (
+    conditional_covariance,
+    partially_linear,
+    r_squared,
+    variable_importance,
+)
+from jaxeif.estimands.did import (
+    did_cross_sections,
+    did_panel,
+    event_study,
+    group_time_effects,
+    staggered_att,
+)
+from jaxeif.estimands.heterogeneity import cate_projection, cate_variance, subgroup_effects
+from jaxeif.estimands.instruments import front_door, late, partially_linear_iv
+from jaxeif.estimands.mediation import (
+    controlled_direct_effect,
+    interventional_effects,
+    natural_effects,
+)
+from jaxeif.estimands.point import (
+    atc,
+    ate,
+    ate_missing_outcomes,
+    att,
+    attributable_fraction,
+    odds_ratio,
+    overlap_effect,
+    risk_ratio,
+    treatment_contrasts,
+    treatment_mean,
+    treatment_mean_among,
+    treatment_means,
+)
+from jaxeif.estimands.policies import incremental_means, optimal_value, rule_value
+from jaxeif.estimands.regimes import marginal_structural_model, regime_mean, regime_risk
+from jaxeif.estimands.survival import cumulative_incidence, restricted_mean_survival, survival_curve
+from jaxeif.estimands.transport import generalised_ate, transported_ate
+from jaxeif.estimands.wide import to_wide
 
-__all__ = ["ate", "att", "treatment_mean", "treatment_mean_among"]
+__all__ = [
+    "atc",
+    "ate",
+    "ate_missing_outcomes",
+    "att",
+    "attributable_fraction",
+    "cate_projection",
+    "cate_variance",
+    "conditional_covariance",
+    "controlled_direct_effect",
+    "cumulative_incidence",
+    "did_cross_sections",
+    "did_panel",
+    "event_study",
+    "front_door",
+    "generalised_ate",
+    "group_time_effects",
+    "incremental_means",
+    "interventional_effects",
+    "late",
+    "marginal_structural_model",
+    "natural_effects",
+    "odds_ratio",
+    "optimal_value",
+    "overlap_effect",
+    "partially_linear",
+    "partially_linear_iv",
+    "r_squared",
+    "regime_mean",
+    "regime_risk",
+    "restricted_mean_survival",
+    "risk_ratio",
+    "rule_value",
+    "staggered_att",
+    "subgroup_effects",
+    "survival_curve",
+    "to_wide",
+    "transported_ate",
+    "treatment_contrasts",
+    "treatment_mean",
+    "treatment_mean_among",
+    "treatment_means",
+    "variable_importance",
+]

@@ -2,13 +2,19 @@
 
 from typing import Any
 
+from jaxeif.estimands.arguments import Codes, distinct
 from jaxeif.language.distribution import Distribution, Estimand
 
 
-def outcome_under(P: Distribution, a: float) -> Any:
-    """E[Y | W, A = a]."""
+def outcome_under(P: Distribution, a: float, *also: Any) -> Any:
+    """E[Y | W, A = a], given also any further variables or events."""
     W, A, Y = P["W", "A", "Y"]
-    return P.E(Y, given=[W, a == A])
+    return P.E(Y, given=[W, A == a, *also])
+
+
+def conditional_effect(P: Distribution, treated: float, control: float, *also: Any) -> Any:
+    """E[Y | W, A = treated] - E[Y | W, A = control]."""
+    return outcome_under(P, treated, *also) - outcome_under(P, control, *also)
 
 
 def treatment_mean(a: float) -> Estimand:
@@ -62,3 +68,121 @@ def att(treated: float = 1, control: float = 0) -> Estimand:
         return P.E(P["Y"], given=P["A"] == treated) - treatment_mean_among(control, treated)(P)
 
     return psi
+
+
+def atc(treated: float = 1, control: float = 0) -> Estimand:
+    """The average effect on the controls: E[E[Y | W, A = treated] - Y | A = control].
+
+    Assumes consistency, no unmeasured confounding given W, and treated wherever there are controls.
+
+    Example: `estimate(atc(), frame, columns={"W": ["age", "sex"], "A": "qsmk", "Y": "death"})`
+
+    Source: Hahn (1998), with the arms exchanged.
+    """
+    return lambda P: -att(treated=control, control=treated)(P)
+
+
+def treatment_means(arms: Codes = 2) -> Estimand:
+    """The mean outcome under each arm a, keyed by a: E[E[Y | W, A = a]].
+
+    Assumes consistency, no unmeasured confounding given W, and that each arm can occur at each W.
+
+    Example: `estimate(treatment_means(3), frame, levels={"A": ["none", "diet", "drug"]})`
+
+    Source: Cattaneo (2010).
+    """
+    arms = distinct(arms, "arms")
+    return lambda P: {a: treatment_mean(a)(P) for a in arms}
+
+
+def treatment_contrasts(arms: Codes, control: float = 0) -> Estimand:
+    """The effect of each other arm a, keyed by a: E[E[Y | W, A = a] - E[Y | W, A = control]].
+
+    Assumes consistency, no unmeasured confounding given W, and that each arm can occur at each W.
+
+    Example: `estimate(treatment_contrasts(3), frame).conf_int(simultaneous=True)`
+
+    Source: Cattaneo (2010).
+    """
+    arms = distinct(arms, "arms")
+    return lambda P: {a: ate(a, control)(P) for a in arms if a != control}
+
+
+def risk_ratio(treated: float = 1, control: float = 0) -> Estimand:
+    """The marginal risk ratio: E[E[Y | W, A = treated]] / E[E[Y | W, A = control]].
+
+    Assumes consistency, no unmeasured confounding given W, and that both arms can occur at each W.
+    For a 0/1 outcome the interval is formed on the log scale.
+
+    Example: `estimate(risk_ratio(), frame, columns={"W": ["age"], "A": "qsmk", "Y": "death"})`
+
+    Source: Moore and van der Laan (2009), "Covariate adjustment in randomized trials with binary
+    outcomes".
+    """
+    return lambda P: treatment_mean(treated)(P) / treatment_mean(control)(P)
+
+
+def odds_ratio(treated: float = 1, control: float = 0) -> Estimand:
+    """The marginal odds ratio: odds(E[E[Y | W, A = treated]]) / odds(E[E[Y | W, A = control]]).
+
+    Assumes a 0/1 outcome, consistency, no unmeasured confounding given W, and that both arms can
+    occur at each W. It is not a logistic regression's conditional odds ratio.
+
+    Example: `estimate(odds_ratio(), frame, columns={"W": ["age"], "A": "qsmk", "Y": "death"})`
+
+    Source: Moore and van der Laan (2009), "Covariate adjustment in randomized trials with binary
+    outcomes".
+    """
+
+    def psi(P: Distribution) -> Any:
+        P.require((P["Y"] >= 0) & (P["Y"] <= 1), "An odds ratio needs Y coded 0 or 1.")
+        risk1, risk0 = treatment_mean(treated)(P), treatment_mean(control)(P)
+        return (risk1 / (1 - risk1)) / (risk0 / (1 - risk0))
+
+    return psi
+
+
+def overlap_effect(treated: float = 1, control: float = 0) -> Estimand:
+    """The effect among units who could well be in either arm: E[h (q1 - q0)] / E[h].
+
+    Here qa = E[Y | W, A = a], ga = Pr(A = a | W) and h = g1 g0 / (g1 + g0), which is g1 (1 - g1) with
+    two arms. Assumes consistency and no unmeasured confounding given W, but needs no positivity.
+
+    Example: `estimate(overlap_effect(), frame, columns={"W": ["age", "sex"]})`
+
+    Source: Crump, Hotz, Imbens and Mitnik (2006); Li, Morgan and Zaslavsky (2018).
+    """
+
+    def psi(P: Distribution) -> Any:
+        W, A = P["W", "A"]
+        g1, g0 = P.Pr(A == treated, given=W), P.Pr(A == control, given=W)
+        h = g1 * g0 / (g1 + g0)
+        return P.E(h * conditional_effect(P, treated, control)) / P.E(h)
+
+    return psi
+
+
+def ate_missing_outcomes(treated: float = 1, control: float = 0) -> Estimand:
+    """The average treatment effect when some outcomes are missing.
+
+    It is E[E[Y | W, A = treated, Y observed] - E[Y | W, A = control, Y observed]]. Assumes what `ate`
+    does, and that Y is missing at random given W and A, with some chance of being seen at each.
+    `missing="adjust"` makes the same change to any estimand.
+
+    Example: `estimate(ate_missing_outcomes(), frame, columns={"W": ["age"], "Y": "wt82_71"})`
+
+    Source: Bang and Robins (2005).
+    """
+    return lambda P: P.E(conditional_effect(P, treated, control, P.observed("Y")))
+
+
+def attributable_fraction(control: float = 0) -> Estimand:
+    """The share of cases that removing the exposure would avert: 1 - E[E[Y | W, A = control]] / E[Y].
+
+    Assumes consistency, no unmeasured confounding given W, and Pr(A = control | W) > 0.
+
+    Example: `estimate(attributable_fraction(), frame, columns={"W": ["age"], "A": "smoker"})`
+
+    Source: Hubbard and van der Laan (2008).
+    """
+    return lambda P: 1 - treatment_mean(control)(P) / P.E(P["Y"])

@@ -26,22 +26,31 @@ def density_ratio(model: Model, c: Node, mean: Mean) -> Node:
     graph, given = model.graph, mean.given
     event = [test for test in mean.event if not model.measurable(test, given)]
     numerators: dict[Event, list[Node]] = defaultdict(list)
-    for part in _parts(model, c, given):
+    for part in split_parts(model, c, given):
         shared = tuple(sorted((t for t in event if model.implies(part.tests, t)), key=model.order))
-        numerators[shared].append(graph.multiply(part.outside, _expect(model, part, given, shared)))
+        numerators[shared].append(
+            graph.multiply(part.outside, expect_part(model, part, given, shared))
+        )
     return graph.add(
         *(
             graph.divide(
                 graph.add(*terms),
-                _expect(model, Part(graph.one, tuple(event), graph.one), given, shared),
+                expect_part(model, Part(graph.one, tuple(event), graph.one), given, shared),
             )
             for shared, terms in numerators.items()
         )
     )
 
 
-def _expect(model: Model, part: Part, given: tuple[Node, ...], event: Event) -> Node:
+def expect_part(model: Model, part: Part, given: tuple[Node, ...], event: Event) -> Node:
     """E[I(tests) * inside | given, event], as probabilities by the chain rule times a mean."""
+    key = (part.tests, part.inside, given, event)  # every point of a curve asks for the same ones
+    if key not in model.expectations:
+        model.expectations[key] = _chain(model, part, given, event)
+    return model.expectations[key]
+
+
+def _chain(model: Model, part: Part, given: tuple[Node, ...], event: Event) -> Node:
     graph = model.graph
     pending = sorted(set(part.tests) - set(event), key=model.order)
     chain: list[Node] = []
@@ -72,7 +81,7 @@ def _written(model: Model, target: Node, given: tuple[Node, ...], event: Event) 
     return None
 
 
-def _parts(model: Model, c: Node, given: tuple[Node, ...]) -> Iterator[Part]:
+def split_parts(model: Model, c: Node, given: tuple[Node, ...]) -> Iterator[Part]:
     """Splits c by linearity, pulling out whatever is a function of `given`."""
     graph = model.graph
     pending, budget = [c], MOST_PARTS

@@ -1,7 +1,8 @@
 """An estimand's graph, rewritten with what is known about its variables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from jaxeif.graph.algebra import Graph
 from jaxeif.graph.events import COMPARE, possible
@@ -58,11 +59,26 @@ class Model:
         written = means(roots)
         self.written = set(written)
         self.restrictions = {test for mean in written if mean.given for test in mean.event}
-        self._rank: dict[Node, int] = {}
+        self._rank = self._ranks(written)
+        self.expectations: dict[Hashable, Node] = {}  # those simplified so far
+
+    def _ranks(self, written: Sequence[Mean]) -> dict[Node, int]:
+        """Tests of an enclosing mean come first; otherwise they keep the order written.
+
+        So A == 0 goes before C == 1 in every arm, though C == 1 was first met beside A == 2.
+        """
+        order: list[Node] = []
+        first_met: dict[Node, tuple[Node, Mean]] = {}
+        inside = cache(lambda mean: frozenset(means([mean])))
         for mean in reversed(written):
-            for test in mean.event:
-                rank = self._rank.setdefault(test, len(self._rank))
-                self._rank.setdefault(self.graph.negate(test), rank)
+            place = len(order)
+            for test in reversed(mean.event):
+                if test not in first_met:
+                    order.insert(place, test)
+                    first_met[test] = first_met[self.graph.negate(test)] = test, mean
+                elif mean not in inside(first_met[test][1]):
+                    place = min(place, order.index(first_met[test][0]))
+        return {test: order.index(ranked) for test, (ranked, _) in first_met.items()}
 
     def _share(self, old: Mean, target: Node, given: tuple[Node, ...], event: Event) -> Node:
         """Writes a regression in terms of others that the user wrote, where it can be."""

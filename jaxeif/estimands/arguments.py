@@ -1,0 +1,73 @@
+"""Checks and helpers for the options that several families share."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from numbers import Integral, Real
+from operator import or_
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxeif.errors import EstimandError, listing
+from jaxeif.language.distribution import Distribution
+
+Codes = int | Iterable[float]
+"""Distinct values, or how many there are when they run 0, 1, ... (periods: 1, 2, ...)."""
+
+
+def distinct(values: Codes, argument: str, first: int = 0) -> list[Any]:
+    """The values as Python numbers, whole where they can be, since they become keys and names."""
+    listed = range(first, first + int(values)) if isinstance(values, Integral) else values
+    found = list(listed) if isinstance(listed, Iterable) else []
+    numbers = [float(value) for value in found if isinstance(value, Real) and value == value]
+    if not found or len(set(numbers)) < len(found):
+        raise EstimandError(
+            f"`{argument}` must be a count or a list of distinct numbers, not {values!r}. Code "
+            "labels as 0, 1, ... with `levels`."
+        )
+    return [int(number) if number.is_integer() else number for number in numbers]
+
+
+def ordered_periods(periods: Codes) -> list[Any]:
+    found = distinct(periods, "periods", first=1)
+    if found != sorted(found):
+        raise EstimandError(f"`periods` must be in order of time, not {listing(found)}.")
+    return found
+
+
+def require_values(P: Distribution, name: str, values: Iterable[float], fix: str) -> None:
+    """For an estimand that sums over a variable's values, and so must know them all."""
+    values = list(values)
+    P.require(among(P[name], values), f"{name} must be one of {listing(values)}. {fix}")
+
+
+def among(variable: Any, values: Iterable[float]) -> Any:
+    """The event that a variable takes one of some values."""
+    return reduce(or_, (variable == value for value in values))
+
+
+class Readings(dict[str, Any]):
+    """Hands a rule the variables that it asks for, which are then conditioned on too."""
+
+    def __init__(self, P: Distribution) -> None:
+        super().__init__()
+        self.P = P
+
+    def __missing__(self, name: str) -> Any:
+        return self.setdefault(name, self.P[name])
+
+
+def follow(P: Distribution, decision: Any, arms: list[Any], outcome: Callable[[Any], Any]) -> Any:
+    """Each unit's `outcome(a)` at the arm `a` that a rule chose for it."""
+    if isinstance(decision, Real):
+        return outcome(decision)
+    decision = jnp.asarray(decision, dtype=float)
+    P.require(among(decision, arms), f"The rule must choose one of `arms`: {listing(arms)}.")
+    return sum((decision == a) * outcome(a) for a in arms)
+
+
+def variable_names(names: str | Iterable[str], argument: str) -> list[str]:
+    found = [names] if isinstance(names, str) else list(names)
+    if not found or len({name for name in found if isinstance(name, str)}) < len(found):
+        raise EstimandError(f"`{argument}` must list distinct names of variables, not {names!r}.")
+    return found

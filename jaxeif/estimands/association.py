@@ -1,0 +1,81 @@
+"""Measures of association between `Y` and other variables, given covariates `W`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxeif.estimands.arguments import variable_names
+from jaxeif.language.distribution import Distribution, Estimand
+
+
+def residual_covariance(P: Distribution, first: str, second: str, given: Any) -> Any:
+    """E[Cov(first, second | given)]."""
+    U, V = P[first, second]
+    return P.E((U - P.E(U, given=given)) * (V - P.E(V, given=given)))
+
+
+def conditional_covariance() -> Estimand:
+    """The expected conditional covariance: E[(A - E[A | W]) (Y - E[Y | W])].
+
+    It assumes nothing causal. It is 0 if A and Y are independent given W, so it gives a test of that.
+
+    Example: `estimate(conditional_covariance(), frame, columns={"W": ["age"], "A": "dose"})`
+
+    Source: Robins, Li, Tchetgen Tchetgen and van der Vaart (2008); Shah and Peters (2020).
+    """
+    return lambda P: residual_covariance(P, "A", "Y", P["W"])
+
+
+def partially_linear() -> Estimand:
+    """The coefficient of A in Y = b A + f(W) + noise: E[Cov(A, Y | W)] / E[Var(A | W)].
+
+    A may be continuous. Without the model it is still an average of slopes, weighted by Var(A | W).
+    It is causal if one assumes consistency and no unmeasured confounding given W.
+
+    Example: `estimate(partially_linear(), frame, columns={"W": ["age"], "A": "dose"})`
+
+    Source: Robinson (1988); Vansteelandt and Dukes (2022).
+    """
+
+    def psi(P: Distribution) -> Any:
+        W = P["W"]
+        return residual_covariance(P, "A", "Y", W) / residual_covariance(P, "A", "A", W)
+
+    return psi
+
+
+def r_squared() -> Estimand:
+    """The share of the variance of Y that W can explain: 1 - E[(Y - E[Y | W])^2] / Var(Y).
+
+    It assumes nothing causal. The EIF vanishes if W explains nothing, and a regression that misses
+    part of the signal makes the estimate too low.
+
+    Example: `estimate(r_squared(), frame, columns={"W": ["age", "sex"], "Y": "sbp"})`
+
+    Source: Doksum and Samarov (1995); Williamson, Gilbert, Carone and Simon (2021).
+    """
+    return lambda P: _explained(P, [P["W"]])
+
+
+def variable_importance(variables: Sequence[str]) -> Estimand:
+    """For each named variable, the R-squared lost by dropping it: R2(W, all) - R2(W, the others).
+
+    A variable may be bound to a group of columns. W holds the covariates that always stay, and must
+    not hold those columns too. It assumes nothing causal. The EIF vanishes at an importance of 0.
+
+    Example: `estimate(variable_importance(["age", "diet"]), frame, columns={"W": [], "diet": foods})`
+
+    Source: Williamson, Gilbert, Carone and Simon (2021).
+    """
+    variables = variable_names(variables, "variables")
+
+    def psi(P: Distribution) -> Any:
+        def without(dropped: str | None) -> Any:
+            return _explained(P, P[["W", *(name for name in variables if name != dropped)]])
+
+        return {name: without(None) - without(name) for name in variables}
+
+    return psi
+
+
+def _explained(P: Distribution, given: Any) -> Any:
+    return 1 - residual_covariance(P, "Y", "Y", given) / residual_covariance(P, "Y", "Y", [])

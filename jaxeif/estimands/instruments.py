@@ -1,0 +1,77 @@
+"""Effects of `A` on `Y` despite unmeasured confounding, through an instrument `Z` or a mediator `M`.
+
+When an instrument is weak, `estimate` reports the Anderson-Rubin confidence set, as for any ratio.
+"""
+
+from typing import Any
+
+from jaxeif.estimands.arguments import Codes, distinct, require_values
+from jaxeif.estimands.association import residual_covariance
+from jaxeif.estimands.mediation import crossed_outcome
+from jaxeif.language.distribution import Distribution, Estimand
+
+
+def late(encouraged: float = 1, control: float = 0) -> Estimand:
+    """The average effect among compliers: the effect of Z on Y over its effect on A.
+
+    The effect on V is E[E[V | W, Z = encouraged] - E[V | W, Z = control]]. Assumes that Z is as good
+    as random given W, can take both values at each W, moves nobody's treatment the opposite way, and
+    affects Y only through A.
+
+    Example: `estimate(late(), frame, columns={"W": ["age", "inc"], "Z": "e401", "A": "p401"})`
+
+    Source: Imbens and Angrist (1994); Frölich (2007).
+    """
+
+    def psi(P: Distribution) -> Any:
+        W, Z, A, Y = P["W", "Z", "A", "Y"]
+
+        def effect_on(V: Any) -> Any:
+            return P.E(P.E(V, given=[W, Z == encouraged]) - P.E(V, given=[W, Z == control]))
+
+        return effect_on(Y) / effect_on(A)
+
+    return psi
+
+
+def partially_linear_iv() -> Estimand:
+    """The coefficient of A in Y = b A + f(W) + U: E[Cov(Z, Y | W)] / E[Cov(Z, A | W)].
+
+    Z and A may be continuous. Assumes that U is uncorrelated with Z given W, and that A is not.
+    With linear regressions it is two-stage least squares.
+
+    Example: `estimate(partially_linear_iv(), frame, columns={"W": ["exper"], "Z": "nearc4"})`
+
+    Source: Chernozhukov et al. (2018), "Double/debiased machine learning".
+    """
+
+    def psi(P: Distribution) -> Any:
+        W = P["W"]
+        return residual_covariance(P, "Z", "Y", W) / residual_covariance(P, "Z", "A", W)
+
+    return psi
+
+
+def front_door(treated: float = 1, control: float = 0, arms: Codes = 2) -> Estimand:
+    """The average effect of a treatment that acts only through M, which may be several columns.
+
+    The mean under a is E[E[sum over b of Pr(A = b | W) E[Y | W, M, A = b] | W, A = a]]. Assumes no
+    direct effect, no unmeasured confounding of A and M given W or of M and Y given W and A, and that
+    each arm can occur at each W and M. `arms` lists every value of A.
+
+    Example: `estimate(front_door(), frame, columns={"W": ["age"], "A": "smoker", "M": "tar"})`
+
+    Source: Pearl (1995); Fulcher, Shpitser, Marealle and Tchetgen Tchetgen (2020).
+    """
+    arms = distinct(arms, "arms")
+
+    def psi(P: Distribution) -> Any:
+        require_values(P, "A", arms, "List every arm in `arms`.")
+        A, Y = P["A", "Y"]
+
+        def mean_under(a: float) -> Any:  # at b = a, averaging over M gives back Y
+            return P.E(sum((A == b) * (Y if b == a else crossed_outcome(P, b, a)) for b in arms))
+
+        return mean_under(treated) - mean_under(control)
+
+    return psi

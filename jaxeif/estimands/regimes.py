@@ -1,0 +1,158 @@
+"""Treatment that varies over time, with censoring and death: the longitudinal g-formula.
+
+After the baseline covariates `W`, period t has, in this order:
+
+    L{t}  covariates, one or several columns or none
+    A{t}  the treatment
+    C{t}  1 if the unit stays under observation through the period, 0 if it is lost (`censoring=True`)
+    D{t}  1 if a competing event has happened by the end of the period (`competing=True`)
+    Y{t}  1 if the event has happened by the end of the period; or one outcome `Y` after the last
+
+What follows a loss or an event is never read. A regime is one arm for all periods, a list with an arm
+for each, or a function `rule(unit, t)` that reads variables from before A{t} by name and returns each
+unit's arm, or an event for arm 1.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import product
+from numbers import Real
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logit
+
+from jaxeif.errors import EstimandError, listing
+from jaxeif.estimands.arguments import Codes, Readings, distinct, follow, ordered_periods
+from jaxeif.language.distribution import Distribution, Estimand
+
+Regime = float | Sequence[float] | Callable[[Mapping[str, Any], Any], Any]
+Regimes = Regime | Mapping[Any, Regime]
+CODES = {
+    "C": "1 while the unit is observed and 0 when it is lost",
+    "D": "1 once the competing event has happened and 0 before",
+    "Y": "1 once the event has happened and 0 before",
+}
+
+
+def regime_mean(
+    regimes: Regimes, periods: Codes, *, censoring: bool = False, arms: Codes = 2
+) -> Estimand:
+    """The mean final outcome Y had everyone followed a regime, or each of a dict of them, unlost.
+
+    From Q = Y, go back through the periods with Q <- E[Q | history, A{t} = regime, C{t} = 1], and take
+    the mean. Assumes consistency, that each period's history controls confounding of its treatment
+    and censoring, and that a unit who has followed the regime can go on following it.
+
+    Example: `estimate(regime_mean({"always": 1, "never": 0}, 3), wide.data, columns=wide.columns)`
+
+    Source: Robins (1986); Bang and Robins (2005).
+    """
+    return _g_formula(regimes, periods, arms, "C" * censoring)
+
+
+def regime_risk(
+    regimes: Regimes,
+    periods: Codes,
+    *,
+    censoring: bool = False,
+    competing: bool = False,
+    arms: Codes = 2,
+) -> Estimand:
+    """The risk of an event such as death by the last period, under a regime or each of a dict of them.
+
+    It is the recursion of `regime_mean` among those still at risk, with Q = 1 after the event and 0
+    after a competing one, and it assumes the same.
+
+    Example: `regime_risk(lambda unit, t: unit[f"cd4_{t}"] < 350, periods=4, censoring=True)`
+
+    Source: van der Laan and Gruber (2012); Young, Stensrud, Tchetgen Tchetgen and Hernán (2020).
+    """
+    return _g_formula(regimes, periods, arms, "C" * censoring + "D" * competing + "Y")
+
+
+def marginal_structural_model(
+    periods: Codes,
+    terms: Callable[[tuple[Any, ...]], Mapping[str, float]] = lambda a: {"cumulative": sum(a)},
+    *,
+    regimes: Sequence[Sequence[float]] | None = None,
+    link: Literal["identity", "logit"] = "identity",
+    censoring: bool = False,
+) -> Estimand:
+    """The least-squares projection of link(mean of Y under a) on an intercept and `terms(a)`.
+
+    The static `regimes` a count equally; by default they are all sequences of 0 and 1, whose number
+    doubles with each period. The model need not be right. Assumes what `regime_mean` does, for each.
+
+    Example: `marginal_structural_model(3, lambda a: {"earlier": a[0] + a[1], "last": a[2]})`
+
+    Source: Neugebauer and van der Laan (2007); Petersen et al. (2014).
+    """
+    periods = ordered_periods(periods)
+    if link not in ("identity", "logit"):
+        raise EstimandError(f"`link` is 'identity' or 'logit', not {link!r}.")
+    if regimes is None and len(periods) > 8:
+        raise EstimandError(f"{len(periods)} periods have too many sequences. List some `regimes`.")
+    chosen = product((0, 1), repeat=len(periods)) if regimes is None else map(tuple, regimes)
+    rows = {a: {"intercept": 1.0, **terms(a)} for a in chosen}
+    names = list(dict.fromkeys(name for row in rows.values() for name in row))
+    design = np.array([[row.get(name, 0) for name in names] for row in rows.values()], dtype=float)
+    if not rows or np.linalg.matrix_rank(design) < len(names):
+        raise EstimandError(f"The regimes cannot tell apart the terms {listing(names)}. Drop one.")
+    means = regime_mean({a: a for a in rows}, periods, censoring=censoring)
+
+    def psi(P: Distribution) -> Any:
+        values = jnp.stack(list(means(P).values()))
+        slopes = np.linalg.pinv(design) @ (logit(values) if link == "logit" else values)
+        return dict(zip(names, slopes, strict=True))
+
+    return psi
+
+
+def _g_formula(regimes: Regimes, periods: Codes, arms: Codes, flags: str) -> Estimand:
+    """`flags` has the letters of the 0/1 variables that follow each treatment."""
+    periods, arms = ordered_periods(periods), distinct(arms, "arms")
+    named = regimes if isinstance(regimes, Mapping) else {None: regimes}
+    rules = {key: _rule(regime, periods) for key, regime in named.items()}
+
+    def psi(P: Distribution) -> Any:
+        read, steps = Readings(P), []
+        history, at_risk = [P["W"]], []
+        for t in periods:
+            decisions = {key: rule(read, t) for key, rule in rules.items()}
+            history += [P[f"L{t}"], *read.values()]
+            flag = {letter: _flag(P, letter, t) for letter in flags}
+            stays = [flag["C"] == 1] if "C" in flag else []
+            steps.append((decisions, [*history, *at_risk], P[f"A{t}"], stays, flag))
+            history.append(P[f"A{t}"])
+            at_risk += stays + [flag[letter] == 0 for letter in "DY" if letter in flag]
+
+        def mean(key: Hashable) -> Any:
+            Q = 0 if "Y" in flags else P["Y"]
+            for decisions, before, A, stays, flag in reversed(steps):
+                Q = (flag["Y"] == 1) + (flag["Y"] == 0) * Q if "Y" in flag else Q
+                Q = (flag["D"] == 0) * Q if "D" in flag else Q
+                Q = follow(P, decisions[key], arms, lambda a: P.E(Q, [*before, A == a, *stays]))  # noqa: B023
+            return P.E(Q)
+
+        return {key: mean(key) for key in rules} if named is regimes else mean(None)
+
+    return psi
+
+
+def _flag(P: Distribution, letter: str, t: Any) -> Any:
+    value = P[f"{letter}{t}"]
+    P.require((value == 0) | (value == 1), f"{letter}{t} must be {CODES[letter]}.")
+    return value
+
+
+def _rule(regime: Regime, periods: list[Any]) -> Callable[[Mapping[str, Any], Any], Any]:
+    if callable(regime):
+        return regime
+    plan = np.atleast_1d(regime).tolist() * (1 if np.ndim(regime) else len(periods))
+    if len(plan) != len(periods) or not all(isinstance(a, Real) for a in plan):
+        raise EstimandError(
+            f"A regime is one arm, a list of {len(periods)} arms, or a function of (unit, t), not "
+            f"{regime!r}. To compare several, put them in a dict."
+        )
+    return lambda unit, t: plan[periods.index(t)]
