@@ -25,9 +25,6 @@ class Report:
     def _rows(self) -> Rows:
         raise NotImplementedError
 
-    def _colour(self) -> str:
-        return GREEN if self else RED
-
     def __repr__(self) -> str:
         lines = [self.headline]
         for key, text in self._rows():
@@ -39,7 +36,7 @@ class Report:
     def _repr_html_(self) -> str:
         cell = ' style="text-align:left;vertical-align:top;white-space:pre-wrap"'
         rows = (f"<tr><th{cell}>{k}</th><td{cell}>{escape(v)}</td></tr>" for k, v in self._rows())
-        head = f'<p style="color:{self._colour()}"><b>{self.headline}</b></p>'
+        head = f'<p style="color:{GREEN if self else RED}"><b>{self.headline}</b></p>'
         return (
             f'<div class="tex2jax_ignore mathjax_ignore">{head}<table>{"".join(rows)}</table></div>'
         )

@@ -1,0 +1,1 @@
+"""The estimator on distributions that are known: its limit, its robustness and its spread."""
