@@ -1,15 +1,22 @@
 """Check, derive and estimate efficient influence functions with JAX."""
 
+from importlib import import_module
+from types import ModuleType
+
 from jaxeif import estimands
 from jaxeif.checks.eif import check_eif
+from jaxeif.checks.remainder import check_remainder, remainder
 from jaxeif.errors import DataError, EstimandError, OverlapError, ReliabilityWarning
 from jaxeif.estimation.estimate import estimate
 from jaxeif.estimation.fitting.choices import Subset
+from jaxeif.exact.bound import efficiency_bound
 from jaxeif.exact.derivatives import gateaux, influence_function
 from jaxeif.exact.discrete import Discrete, mixture
 from jaxeif.learners.glm import GLM
 from jaxeif.learners.net import Net
 from jaxeif.learners.task import LearnerError
+from jaxeif.simulation.robustness import robustness
+from jaxeif.simulation.simulate import simulate
 from jaxeif.symbolic.formula import derive_eif
 
 __all__ = [
@@ -23,10 +30,22 @@ __all__ = [
     "ReliabilityWarning",
     "Subset",
     "check_eif",
+    "check_remainder",
     "derive_eif",
+    "efficiency_bound",
     "estimands",
     "estimate",
     "gateaux",
     "influence_function",
     "mixture",
+    "remainder",
+    "robustness",
+    "simulate",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`plots` needs matplotlib, so it is imported on first use."""
+    if name != "plots":
+        raise AttributeError(f"module 'jaxeif' has no attribute {name!r}")
+    return import_module("jaxeif.plots")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -13,11 +13,14 @@ from jaxeif.checks.discrepancy import Discrepancy
 from jaxeif.checks.report import CheckReport, Mismatch
 from jaxeif.checks.vacuity import require_informative
 from jaxeif.errors import EstimandError
+from jaxeif.exact.axes import Axes
 from jaxeif.exact.derivatives import Runnable, exact_influence, runnable
 from jaxeif.exact.discrete import UNDEFINED
+from jaxeif.exact.grid import Grid
+from jaxeif.exact.roots import NoRootError
 from jaxeif.exact.support import GENERIC_RANGES, Support, Values, isolated_points, no_eif_at_a_point
 from jaxeif.graph.algebra import Graph
-from jaxeif.graph.nodes import means, variables_read
+from jaxeif.graph.nodes import Array, External, means, variables_read, walk
 from jaxeif.language.distribution import Estimand
 from jaxeif.language.guards import require_differentiable
 from jaxeif.language.trace import UntraceableError, aligned, trace
@@ -25,6 +28,17 @@ from jaxeif.symbolic.formula import Formula, model_on
 
 MOST_VARIANTS = 8
 DIAGNOSED = 3  # distributions: enough to tell a number from a mean
+
+
+@dataclass(frozen=True)
+class SmoothComparison(Comparison):
+    """On a fine grid, where the two agree only as far as the grid allows."""
+
+    tolerance: float
+
+    @property
+    def allowed(self) -> Array:
+        return self.tolerance * np.abs(self.exact).max(axis=0) + 1e-9
 
 
 class Check:
@@ -46,6 +60,8 @@ class Check:
                 self.values.include(requested)
             else:
                 self.values.require_known_names(requested)
+        own = traces[0].outputs if traces and not traces[0].uses_probs else ()
+        self.axes = Axes(own, self.values)
         example = None if traces else self.values.draw(0)
         self.estimand: Runnable = runnable(psi, traces[0] if traces else None, example)
         self.conjecture: Runnable = runnable(conjecture, traces[1] if traces else None, example)
@@ -60,16 +76,24 @@ class Check:
             r.traced is None or r.traced.uses_probs for r in (self.estimand, self.conjecture)
         )
         for seed in seeds:
-            P = self.values.draw(seed, override, rich)
+            smooth = self.axes.continuous
+            P = self.axes.draw(seed, override) if smooth else self.values.draw(seed, override, rich)
             run, size = P if by_atom else P.padded(), len(P.probs)
-            value = np.asarray(self.estimand.values(run))
+            try:
+                value = np.asarray(self.estimand.values(run))
+            except NoRootError:
+                continue
             if not np.isfinite(value).all():
                 continue
             exact = exact_influence(self.estimand, run)[:size]
             if np.isfinite(exact).all():
                 columns = self.conjecture.columns(run)
                 conjectured = np.stack([columns[i] for i in self._positions], axis=1)[:size]
-                found.append(Comparison(seed, P, value, exact, conjectured))
+                if isinstance(P, Grid):
+                    blurred = P.blurred(exact), P.blurred(conjectured)
+                    found.append(SmoothComparison(seed, P, value, *blurred, self.axes.tolerance(P)))
+                else:
+                    found.append(Comparison(seed, P, value, exact, conjectured))
         return found
 
     def verdict(self, override: Mapping[str, Sequence[float]]) -> bool | None:
@@ -83,6 +107,8 @@ class Check:
         """The derived EIF, whose model has the conjecture's entries after the estimand's."""
         own, other = self.estimand.traced, self.conjecture.traced
         if own and other and not own.uses_probs and not other.uses_probs:
+            if any(isinstance(node, External) for node in walk(own.outputs + other.outputs)):
+                return None
             conjecture = [other.outputs[position] for position in self._positions]
             with suppress(EstimandError):
                 return Formula(model_on(own, self.values, conjecture), own.layout)
@@ -119,6 +145,12 @@ def check_eif(
             worst=_worst(check, worst),
             notes=(*_binary_notes(check, passed), *_point_notes(check)),
         )
+        if isinstance(worst, SmoothComparison):
+            note = (
+                f"{' and '.join(check.axes.continuous)} had to be continuous, so the check was on a "
+                f"fine grid, along smooth paths, to within {worst.tolerance:.1%} of the EIF's size."
+            )
+            return replace(report, notes=(*report.notes, note))
         return report if passed else _diagnosed(report, check, comparisons)
 
 
@@ -158,7 +190,7 @@ def _point_notes(check: Check) -> list[str]:
 def _binary_notes(check: Check, passed: bool) -> list[str]:
     """Says when the verdict hangs on a variable's having just two values."""
     values = check.values
-    if values.structure is not None:
+    if values.structure is not None or (check.axes.continuous and not passed):
         return []
     if passed:
         pairs = list(values.two_valued().items())

@@ -15,14 +15,16 @@ from jaxeif.estimation.data.design import Codes, read_codes, read_design
 from jaxeif.estimation.data.features import Covariates
 from jaxeif.estimation.data.table import Table
 from jaxeif.estimation.fitting.bounds import Bounds
-from jaxeif.estimation.fitting.choices import Choice, Chooser, target_kinds
+from jaxeif.estimation.fitting.choices import Choice, Chooser, Kind, target_kinds
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.fitting.folds import make_splits
+from jaxeif.estimation.fitting.moves import require_reachable
 from jaxeif.estimation.overlap import check_covariates
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
 from jaxeif.exact.support import Values
-from jaxeif.graph.nodes import Mean, Node
+from jaxeif.graph.evaluate import Evaluator
+from jaxeif.graph.nodes import Applied, External, Mean, Node, variables_read, walk
 from jaxeif.language.distribution import Estimand
 from jaxeif.language.layout import Layout
 from jaxeif.language.trace import Traced, aligned, trace
@@ -53,6 +55,7 @@ class Options:
     strata: Any = None
     missing: Missing = "raise"
     bound: float | None = None
+    riesz: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -82,15 +85,23 @@ class Analysis:
 def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
     """Call inside `jax.enable_x64(True)`."""
     traced, table = trace_derivable(psi), Table(data)
-    conjecture, requested = _conjecture(traced, options.eif)
-    roots = [*traced.outputs, *conjecture]
-    dataset = bind(table, roots, requested, options.columns or {}, options.levels or {})
+    stated, requested = trace_conjecture(traced, options.eif)
+    # TMLE and the nodes beyond means go term by term, and the derived terms sum to the same EIF.
+    beyond = any(isinstance(node, External) for node in walk([*traced.outputs, *stated]))
+    conjecture = [] if beyond or options.riesz or options.method != "one-step" else stated
+    roots = [*traced.outputs, *conjecture, *traced.requirements]
+    dataset = bind(
+        table,
+        roots + _differentiated(traced),
+        requested,
+        options.columns or {},
+        options.levels or {},
+    )
+    _require_stated(traced, dataset)
     sample = Sample(dataset, read_design(table, options.weights, options.cluster, options.strata))
     requirements.require_separate_roles(traced.outputs, dataset)
     if options.eif is not None:
-        _check_conjecture(psi, options.eif, roots, dataset)
-    # TMLE moves the regressions term by term, and the derived terms sum to the same EIF.
-    conjecture = conjecture if options.method == "one-step" else []
+        _check_conjecture(psi, options.eif, [*traced.outputs, *stated], dataset)
     plan, sample, kept, notes = _plan(traced, conjecture, sample, options)
 
     folds = _folds(table, options.folds, kept)
@@ -101,20 +112,23 @@ def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
     covariates = Covariates(sample.data)
     for given in {mean.given for mean in plan.regressions}:
         covariates.require_size(given)
-    kinds = target_kinds(plan, sample)
+    kinds: dict[Any, Kind] = dict(target_kinds(plan, sample))
+    kinds |= dict.fromkeys(plan.representers, "binary")  # an outside learner classifies for these
     choices = Chooser(plan, kinds, covariates, table, kept).choose(options.learner)
     events = [
         sample.meets(event) for event in dict.fromkeys(m.event for m in plan.written) if event
     ]
     splits = make_splits(folds, options.repeats, events, sample.design, options.seed)
+    _require_method(plan, choices, options.method)
     requirements.require_training_rows(plan, sample, splits.train, choices)
     bounds = Bounds(plan, sample, splits, options.bound)
     fit = CrossFit(plan, sample, covariates, splits, kinds, choices, bounds, int(options.seed))
+    require_reachable(plan, fit.moves)
     warnings = [*check_covariates(fit), *(_unsplit_warnings(choices) if splits.folds == 1 else ())]
     return Analysis(fit, traced.layout, options, len(kept), notes, warnings)
 
 
-def _conjecture(traced: Traced, eif: Estimand | None) -> tuple[list[Node], list[str]]:
+def trace_conjecture(traced: Traced, eif: Estimand | None) -> tuple[list[Node], list[str]]:
     if eif is None:
         return [], list(traced.requested)
     own = trace(eif, traced.graph)
@@ -124,6 +138,48 @@ def _conjecture(traced: Traced, eif: Estimand | None) -> tuple[list[Node], list[
         )
     nodes = [own.outputs[position] for position in aligned(traced.layout, own.layout)]
     return nodes, list(dict.fromkeys(traced.requested + own.requested))
+
+
+def _differentiated(traced: Traced) -> list[Node]:
+    """Stand-ins that make each variable under P.at or P.diff count as one that is computed with."""
+    graph = traced.graph
+    moves = (node.move for node in walk(traced.outputs) if isinstance(node, Applied))
+    return [graph.mean(graph.variable(name)) for move in moves for name in sorted(move.variables)]
+
+
+def _require_stated(traced: Traced, data: Dataset) -> None:
+    """Enforces P.require. A missing value passes: whether it is needed is judged later."""
+    for event, message in traced.requirements.items():
+        if event.estimated:
+            raise EstimandError("The event of P.require may read variables only, not means.")
+        failing = np.broadcast_to(Evaluator(data.values)(event) == 0, data.size)
+        if failing.any():
+            held = (
+                f"{data.describe(name)} holds {listing(np.unique(data.values[name][failing]).tolist(), 5)}"
+                for name in variables_read(event)[:3]
+            )
+            count = np.count_nonzero(failing)
+            raise DataError(f"{message} That fails in {count:,} rows, where {' and '.join(held)}.")
+
+
+def _require_method(plan: Plan, choices: Mapping[Any, Choice], method: Method) -> None:
+    if any(density.given for density in plan.densities):
+        raise EstimandError(
+            "A density given covariates can be checked and derived, but not estimated. Condition on "
+            "events only, or write a shift with P.at, whose weight needs no density."
+        )
+    if any(choices[mean].learner is None for mean in plan.applied):
+        raise LearnerError(
+            "A regression under P.at or P.diff is needed away from the observed rows, so given "
+            "values cannot stand for it. Give it a learner."
+        )
+    frozen = any(map(plan.needs_roots, plan.regressions))
+    if (method != "one-step" and frozen) or (method == "tmle" and (plan.applied or plan.densities)):
+        raise EstimandError(
+            f"method={method!r} is not available with "
+            f"{'a regression inside P.solve' if frozen else 'P.at, P.diff or P.density'}. Use the "
+            'default, method="one-step".'
+        )
 
 
 def _check_conjecture(psi: Estimand, eif: Estimand, roots: Sequence[Node], data: Dataset) -> None:
@@ -153,7 +209,7 @@ def _plan(
         requirements.require_matched_values(outputs, data)
         model = Model(traced.graph, [*outputs, *conjecture], data.knowledge())
         count, sequential = len(outputs), options.method == "one-step"
-        plan = Plan(model, model.roots[:count], model.roots[count:], sequential)
+        plan = Plan(model, model.roots[:count], model.roots[count:], sequential, options.riesz)
         requirements.require_free_events(plan, data)
         gaps = list(requirements.gaps(plan, sample))
         if not gaps:

@@ -11,7 +11,7 @@ from jaxeif.estimation.confounding import confounding_scale
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.onestep import Solution, solve, solve_conjecture
 from jaxeif.estimation.overlap import check_probabilities, require_steady_denominators
-from jaxeif.estimation.reliability import Spread, assess, is_ratio
+from jaxeif.estimation.reliability import Spread, assess, is_ratio, weak_denominators
 from jaxeif.estimation.results.diagnostics import Diagnostics, Fit
 from jaxeif.estimation.results.inference import NO_PLUG_IN_INTERVAL, Inference
 from jaxeif.estimation.results.result import Result
@@ -47,7 +47,7 @@ def conclude(analysis: Analysis, method: Method) -> Result:
         scales = [confounding_scale(plan, sample, solution) for solution in solutions]
         confounding = None if scales[0] is None else _average(scales)
 
-    warnings = [*analysis.warnings, *description.overlap_warnings(overlaps), *spread.warnings]
+    warnings = [*analysis.warnings, *description.overlap_warnings(overlaps)]
     drift = max(solution.drift for solution in solutions)
     converged = method != "tmle" or drift < tmle.negligible_drift(sample)
     if not converged:
@@ -57,17 +57,21 @@ def conclude(analysis: Analysis, method: Method) -> Result:
         )
     ratios = np.array([is_ratio(fit, node) for node in plan.outputs]) & (values > 0)
     scores = _average([solution.influence for solution in solutions])
+    weak = {} if method == "plug-in" else weak_denominators(fit, first, ratios, spread, values)
+    warnings += spread.warnings
     inference = Inference(
-        layout, values, spread.covariance, scores, spread.degrees_of_freedom, ratios
+        layout, values, spread.covariance, scores, spread.degrees_of_freedom, ratios, weak
     )
+    if method != "plug-in":
+        warnings += description.influence_warnings(inference, sample)
     nuisances = {
-        plan.labels[m]: _average([s.known[m] for s in solutions]) for m in plan.regressions
+        label: _average([s.known[n] for s in solutions]) for n, label in plan.labels.items()
     }
     return Result(
         method=method,
         diagnostics=Diagnostics(
             overlaps,
-            _fits(fit),
+            _fits(fit, {**first.known, **fit.held_out[0]}),
             list(survey.rows.values()),
             survey.balance,
             design.weights,
@@ -97,13 +101,15 @@ def _average(arrays: Sequence[Array]) -> Array:
     return arrays[0] if len(arrays) == 1 else np.mean(arrays, axis=0)
 
 
-def _fits(fit: CrossFit) -> list[Fit]:
-    evaluate = fit.sample.evaluator(fit.held_out[0])
+def _fits(fit: CrossFit, known: Known) -> list[Fit]:
+    evaluate = fit.sample.evaluator(known)
     fits = []
-    for mean, label in fit.plan.labels.items():
+    for mean in fit.plan.regressions:
         target, prediction = evaluate(mean.target), fit.bounds.unbounded[mean]
         rows = fit.sample.meets(mean.event) & np.isfinite(target) & np.isfinite(prediction)
         if rows.any():
             learner, binary = fit.choices[mean].describe(), fit.kinds[mean] == "binary"
-            fits.append(Fit(label, learner, binary, prediction, np.array(target), rows))
+            fits.append(
+                Fit(fit.plan.labels[mean], learner, binary, prediction, np.array(target), rows)
+            )
     return fits

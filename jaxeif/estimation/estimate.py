@@ -30,6 +30,7 @@ def estimate(
     strata: Any = None,
     missing: Missing = "raise",
     bound: float | None = None,
+    riesz: bool = False,
     seed: int = 0,
 ) -> Result:
     """Estimates an estimand from data, with cross-fit regressions and its EIF.
@@ -54,6 +55,7 @@ def estimate(
             taken as missing at random) or "drop". Missing covariates are always kept.
         bound: The least value of a probability that is divided by. The default shrinks with the
             number of rows and with the event's prevalence.
+        riesz: Learn inverse-probability weights directly, as Riesz representers.
         seed: Fixes the folds and the learners.
 
     Raises:
@@ -61,7 +63,7 @@ def estimate(
     """
     options = Options(
         columns, levels, eif, learner, method, folds, repeats, weights, cluster, strata, missing,
-        bound, seed,
+        bound, riesz, seed,
     )  # fmt: skip
     with jax.enable_x64(True):
         analysis = prepare(psi, data, options)

@@ -4,19 +4,25 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from graphlib import TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxeif.graph.events import possible
 from jaxeif.graph.labels import Brief, label_means
 from jaxeif.graph.nodes import (
+    Applied,
+    Density,
     Event,
     Indicator,
     Mean,
     Node,
     Product,
+    Representer,
+    Root,
+    System,
     complement,
     factors,
     is_binary,
+    is_scalar,
     means,
     surface,
     walk,
@@ -48,22 +54,78 @@ class Plan:
         outputs: Sequence[Node],
         conjecture: Sequence[Node],
         sequential: bool = True,
+        direct: bool = False,
     ) -> None:
-        self.sequential = sequential and not conjecture
+        self.sequential, self.direct = sequential and not conjecture, direct
         self.model, self.outputs, self.conjecture = model, list(outputs), list(conjecture)
-        self.marginals = {
-            mean: self._expand(mean, own=True) for mean in means(outputs) if not mean.given
+        scalars = [node for node in walk(outputs) if is_scalar(node)]
+        self.marginals = {n: self._expand(n, own=True) for n in scalars if isinstance(n, Mean)}
+        self.slopes = [self._expand(output).slopes for output in outputs]
+        systems = dict.fromkeys(node.system for node in scalars if isinstance(node, Root))
+        self.equations = {  # the slopes of each root's own equation
+            root: self._expand(equation).slopes
+            for system in systems
+            for root, equation in zip(system.roots, system.equations, strict=True)
         }
-        self.slopes = [self._expand(output, own=False).slopes for output in outputs]
-        values = [term.value for e in self.marginals.values() for term in e.terms]
-        self.roots = self.outputs + (self.conjecture or values)
+        self.scalars = [*self.marginals, *self.equations]
+        expansions = list(self.marginals.values())
+        if direct:  # the probabilities are still fitted, since overlap is judged by them
+            expansions += [self._expand(mean, own=True, direct=False) for mean in self.marginals]
+        values = [term.value for expansion in expansions for term in expansion.terms]
+        equations = [equation for system in systems for equation in system.equations]
+        self.roots = self.outputs + equations + (self.conjecture or values)
         self.nodes = walk(self.roots)
         self.regressions = [node for node in self.nodes if isinstance(node, Mean) and node.given]
-        self.labels = label_means(self.regressions, model.graph.names, model.plain)
+        self.representers = [node for node in self.nodes if isinstance(node, Representer)]
+        self.densities = [node for node in self.nodes if isinstance(node, Density)]
+        self.applied: dict[Any, list[Applied]] = {}
+        for node in (node for node in self.nodes if isinstance(node, Applied)):
+            self.applied.setdefault(node.function, []).append(node)
+        self.labels: dict[Any, str] = label_means(
+            [*self.regressions, *self.representers], model.graph.names, model.plain
+        )
         self.text = Brief(self.labels, model.plain)
 
-    def _expand(self, root: Node, own: bool) -> Expansion:
-        return expand(self.model, root, lambda mean: not mean.given and not (own and mean is root))
+    def _expand(self, root: Node, own: bool = False, direct: bool = True) -> Expansion:
+        def hold(node: Node) -> bool:
+            return not (own and node is root)
+
+        return expand(self.model, root, hold, direct=direct and self.direct)
+
+    def moved(self, mean: Mean) -> bool:
+        """Whether the estimand evaluates a regression away from the units' own values."""
+        return mean in self.applied
+
+    @cached_property
+    def inside(self) -> dict[System, list[Mean]]:
+        """For each system, the marginal means in its equations that change with its unknowns."""
+        return {
+            system: [m for m in means(system.equations) if not m.given and system in _systems(m)]
+            for system in dict.fromkeys(root.system for root in self.equations)
+        }
+
+    @cached_property
+    def steps(self) -> list[Mean | System]:
+        """The marginal means and the systems, each after those that it needs."""
+        if not self.equations:
+            return list(self.marginals)
+
+        def needed(roots: Sequence[Node]) -> list[Mean | System]:
+            found = (node for node in walk(roots, _is_root) if is_scalar(node))
+            return [node.system if isinstance(node, Root) else node for node in found]  # type: ignore[misc]
+
+        needs: dict[Mean | System, list[Mean | System]] = {
+            m: needed(m.args) for m in self.marginals
+        }
+        for system, inner in self.inside.items():
+            starts = [root.args[0] for root in system.roots]
+            needs[system] = [
+                n for n in needed([*starts, *system.equations]) if n not in (system, *inner)
+            ]
+        return list(TopologicalSorter(needs).static_order())
+
+    def needs_roots(self, node: Node) -> bool:
+        return bool(self.equations and _systems(node))
 
     def label(self, mean: Mean) -> str:
         return (
@@ -87,10 +149,13 @@ class Plan:
         """For each node, tests that hold at every row where its value is needed."""
         guards: dict[Node, Tests] = dict.fromkeys(self.roots, frozenset())
         for node in reversed(self.nodes):
-            own = guards[node]
+            own = guards.setdefault(node, frozenset())
             if isinstance(node, Mean):
                 own = frozenset(t for t in own if self.model.measurable(t, node.given))
                 passed = [own.union(node.event)] + [own] * (len(node.args) - 1)
+            elif isinstance(node, Applied):
+                steady = frozenset(t for t in own if t.sources.isdisjoint(node.move.variables))
+                passed = [steady] + [own] * (len(node.args) - 1)
             else:
                 tests = _tests(node) if isinstance(node, Product) else frozenset()
                 both = own | tests
@@ -116,9 +181,11 @@ class Plan:
 
     def _corrections(self, mean: Mean) -> list[Term]:
         model = self.model
-        terms = expand(model, mean.target, lambda m: not m.given, mean.restriction).terms
+        terms = expand(model, mean.target, is_scalar, mean.restriction, self.direct).terms
 
-        def available(node: Mean) -> bool:
+        def available(node: Node) -> bool:
+            if not isinstance(node, Mean) or not node.given:
+                return node in self.labels or not isinstance(node, Representer)
             earlier = node.index < mean.index or node not in model.written
             return node in self.labels and (earlier or not node.target.estimated)
 
@@ -127,7 +194,7 @@ class Plan:
             for term in terms
             if all(model.measurable(item, term.mean.given) for item in mean.given)
             and all(model.implies(_tests(term.weight), test) for test in mean.event)
-            and all(available(node) for node in means([term.weight]) if node.given)
+            and all(map(available, walk([term.weight], _is_root)))
         ]
 
     @cached_property
@@ -141,15 +208,18 @@ class Plan:
         }
 
     @cached_property
-    def inputs(self) -> dict[Mean, list[Mean]]:
-        """The regressions that each one's target is built from, in an order they can be fitted in."""
+    def inputs(self) -> dict[Any, list[Any]]:
+        """What each fit is built from, in an order that they can be fitted in."""
+        fitted = [*self.labels, *self.densities]
+        known, steady = set(fitted), [node for node in fitted if not self.needs_roots(node)]
 
-        def nearest(root: Node) -> list[Mean]:
-            found = walk([root], lambda node: isinstance(node, Mean) and bool(node.given))
-            return [node for node in found if isinstance(node, Mean) and node.given]
+        def nearest(node: Node) -> list[Node]:
+            roots = [self.targets[node]] if isinstance(node, Mean) else node.args
+            found = [n for n in walk(roots, lambda n: n in known or _is_root(n)) if n in known]
+            return found + steady * self.needs_roots(node)  # a first estimate of the root uses them
 
-        inputs = {mean: nearest(target) for mean, target in self.targets.items()}
-        return {mean: inputs[mean] for mean in TopologicalSorter(inputs).static_order()}
+        inputs = {node: nearest(node) for node in fitted}
+        return {node: inputs[node] for node in TopologicalSorter(inputs).static_order()}
 
     @cached_property
     def families(self) -> dict[Mean, int]:
@@ -201,7 +271,7 @@ class Plan:
     @cached_property
     def curved(self) -> bool:
         """Whether an error in a regression enters squared, which no other regression can offset."""
-        return any(
+        return not self.densities and any(
             mean.given and mean in surface(c)
             for expansion in self.marginals.values()
             for mean, c in expansion.sensitivities.items()
@@ -214,3 +284,13 @@ def _tests(node: Node) -> Tests:
         for base, power in factors(node)
         if isinstance(base, Indicator) and power > 0 and not base.estimated
     )
+
+
+def _is_root(node: Node) -> bool:
+    return isinstance(node, Root)
+
+
+def _systems(node: Node) -> set[System]:
+    """The systems whose unknowns a node depends on directly."""
+    found = walk([node], lambda n: _is_root(n) or not n.estimated)
+    return {n.system for n in found if isinstance(n, Root)}

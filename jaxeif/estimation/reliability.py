@@ -9,6 +9,10 @@ import numpy as np
 from jaxeif.errors import listing
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.onestep import Solution
+from jaxeif.estimation.onestep import solve as solve_one_step
+from jaxeif.estimation.plan import Plan
+from jaxeif.estimation.results.inference import quantile
+from jaxeif.estimation.results.ratio_set import WEAK, Denominator, denominator
 from jaxeif.estimation.sample import Known
 from jaxeif.estimation.weights import WeightSurvey
 from jaxeif.graph.nodes import Mean, Node, Opaque, complement, factors, scaled
@@ -95,6 +99,36 @@ def second_order_bias(fit: CrossFit, solve: Callable[[Known], Solution]) -> Floa
     return np.asarray(
         (np.mean(each, axis=0) - middle) * (splits.folds - 1) ** 2 / max(splits.folds - 2, 1)
     )
+
+
+def weak_denominators(
+    fit: CrossFit, solution: Solution, ratios: Mask, spread: Spread, values: Floats
+) -> dict[int, Denominator]:
+    """The entries that divide by something not clearly away from 0. They get Fieller's set."""
+    plan, sample = fit.plan, fit.sample
+    below = {i: denominator(plan.model.graph, node) for i, node in enumerate(plan.outputs)}
+    entries = {i: node for i, node in below.items() if node is not None and not ratios[i]}
+    nodes = list(dict.fromkeys(entries.values()))
+    if not nodes or not set((own := Plan(plan.model, nodes, [], direct=plan.direct)).labels) <= set(
+        plan.labels
+    ):
+        return {}
+    measured, found = solve_one_step(own, sample, fit.held_out[0]), {}
+    for entry, node in entries.items():
+        column = nodes.index(node)
+        influence = solution.influence[:, entry], measured.influence[:, column]
+        weak = Denominator.measure(sample.design, *influence, measured.values[column])
+        if not weak.strong:
+            found[entry] = weak
+    if found:
+        entry = min(found, key=lambda entry: found[entry].strength)
+        critical = float(quantile(0.975, spread.degrees_of_freedom[entry]))
+        pieces = found[entry].pieces(
+            values[entry], np.sqrt(spread.covariance[entry, entry]), critical
+        )
+        messages = spread.warnings if found[entry].strength < WEAK else spread.notes
+        messages.append(found[entry].describe(pieces))
+    return found
 
 
 def is_ratio(fit: CrossFit, node: Node) -> bool:

@@ -34,6 +34,29 @@ def _sorted_codes(keys: Array) -> Array:
     return jnp.zeros(len(order), int).at[order[1:]].set(jnp.cumsum(starts))
 
 
+def find_cells(keys: Sequence[Array], wanted: Sequence[Array]) -> Array:
+    """For each atom, one whose keys equal the wanted values up to rounding; -1 if there is none."""
+    size = len(keys[0])
+    both = [
+        np.concatenate([key, np.broadcast_to(x, size)]) for key, x in zip(keys, wanted, strict=True)
+    ]
+    codes = cell_codes(
+        [np.round(x / (np.nanmax(np.abs(x)) or 1) * np.pi, 6) for x in both], 2 * size
+    )
+    atoms = np.full(2 * size, -1)
+    atoms[codes[:size]] = np.arange(size)
+    return atoms[codes[size:]]
+
+
+def cell_totals(values: Array, codes: Array, read_at: Array | None = None) -> Array:
+    """The sum over each atom's cell, or over the cells `read_at`."""
+    if namespace(values, codes) is np:
+        totals = np.bincount(codes, values, len(codes))
+    else:
+        totals = jax.ops.segment_sum(values, codes, len(codes))
+    return totals[codes if read_at is None else read_at]
+
+
 def cell_means(probs: Array, values: Array, inside: Array, codes: Array) -> Array:
     """At each atom, the mean of `values` over the atoms of its cell where `inside` is 1.
 
@@ -47,17 +70,14 @@ def _means(probs: Array, values: Array, inside: Array, codes: Array) -> Array:
     xp = namespace(probs, values, inside, codes)
     inside = xp.broadcast_to(inside, codes.shape)
 
-    def total(x: Array) -> Array:
-        if xp is np:
-            return np.bincount(codes, x)[codes]
-        return jax.ops.segment_sum(x, codes, len(codes))[codes]
-
     usable = (inside == 1) & xp.isfinite(values)
     mass = xp.where(usable, probs, 0.0)
-    cell_mass = total(mass)
-    spoiled = total(xp.where(~usable & (inside != 0) & (probs != 0), 1.0, 0.0))
+    cell_mass = cell_totals(mass, codes)
+    spoiled = cell_totals(xp.where(~usable & (inside != 0) & (probs != 0), 1.0, 0.0), codes)
     defined = (cell_mass != 0) & (spoiled == 0)
-    mean = total(mass * xp.where(usable, values, 0.0)) / xp.where(defined, cell_mass, 1.0)
+    mean = cell_totals(mass * xp.where(usable, values, 0.0), codes) / xp.where(
+        defined, cell_mass, 1.0
+    )
     return xp.where(defined, mean, np.nan)
 
 

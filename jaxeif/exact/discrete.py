@@ -1,6 +1,6 @@
 """A finite distribution."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -10,9 +10,11 @@ import narwhals as nw
 import numpy as np
 
 from jaxeif.errors import DataError, EstimandError, suggestion
-from jaxeif.exact.cells import cell_codes, cell_means, is_traced
-from jaxeif.graph.evaluate import Evaluator, namespace
-from jaxeif.graph.nodes import Array, Mean, Node, Variable, walk
+from jaxeif.exact.cells import cell_codes, cell_means, cell_totals, find_cells, is_traced
+from jaxeif.exact.evaluator import NO_SLOPE, Exact
+from jaxeif.exact.roots import differentiable_root
+from jaxeif.graph.evaluate import namespace
+from jaxeif.graph.nodes import Array, Node, Variable, walk
 from jaxeif.language.distribution import Distribution
 
 MOST_ATOMS = 50_000_000
@@ -83,16 +85,10 @@ class Discrete(Distribution):
         for node in walk(nodes):
             if isinstance(node, Variable):
                 self._require(node.name)
-        cells: dict[tuple[Node, ...], Array] = {}
+        return list(map(self.evaluator().each, nodes))
 
-        def mean(node: Mean, target: Array, inside: Array, *given: Array) -> Array:
-            if node.given not in cells:
-                cells[node.given] = cell_codes(given, self._size)
-            return cell_means(self._probs, target, inside + np.zeros(self._size), cells[node.given])
-
-        evaluator = Evaluator(self.atoms, mean=mean)
-        values = [evaluator(node) for node in nodes]
-        return [x if np.ndim(x) else x + np.zeros(self._size) for x in values]
+    def evaluator(self) -> Exact:
+        return Exact(self.atoms, self._probs)
 
     @property
     def _size(self) -> int:
@@ -119,6 +115,24 @@ class Discrete(Distribution):
         if not variables and not is_traced(result) and np.isnan(result).any():
             raise EstimandError(UNDEFINED)
         return result if variables else result[0]
+
+    def _at(self, values: Array, changes: dict[str, Array], slope: str | None) -> Array:
+        if slope:
+            raise EstimandError(NO_SLOPE)
+        wanted = {**self.atoms, **changes}
+        atoms = find_cells([self._variable(name) for name in wanted], list(wanted.values()))
+        return jnp.where(atoms < 0, jnp.nan, values[atoms])
+
+    def _solve(self, equations: Callable[[Array], Array], start: Array) -> Array:
+        return jnp.asarray(differentiable_root(lambda point: equations(jnp.asarray(point)), start))
+
+    def _density(self, x: Array, at: Array, variables: list[Array], events: list[Array]) -> Array:
+        mass = self._probs * (jnp.stack(events).all(axis=0) if events else 1)
+        own, within = (
+            cell_totals(mass, cell_codes(keys, self._size)) for keys in ([x, *variables], variables)
+        )
+        atoms = find_cells([x, *variables], [at, *variables])
+        return jnp.where(atoms < 0, 0.0, own[atoms]) / within
 
     def with_probs(self, probs: Array) -> "Discrete":
         """The same atoms with other masses, taken as they are."""

@@ -13,6 +13,7 @@ from jaxeif.graph.evaluate import Evaluator
 from jaxeif.graph.events import COMPARE
 from jaxeif.graph.nodes import (
     Constant,
+    External,
     Indicator,
     Mean,
     Node,
@@ -48,6 +49,7 @@ class Values:
         for node in nodes:
             self._learn(node)
         read = set(variables_read(*roots, *(arg for m in means(roots) for arg in _computed(m))))
+        read |= {name for node in nodes if isinstance(node, External) for name in node.sources}
         self.mere_covariates = set(self.names) - read
         self.structure = support if isinstance(support, Discrete) else None
         stated = support.atoms if isinstance(support, Discrete) else dict(support or {})
@@ -139,7 +141,7 @@ class Values:
         if self.structure is not None:
             return Discrete.random(self.structure, seed)
         for generic in (5, 4, 3, 2) if rich else (3, 2):
-            grid = self._grid(seed, generic) | dict(override)
+            grid = self.grid(seed, generic) | dict(override)
             if (size := prod(map(len, grid.values()))) <= (
                 FEW_ATOMS if generic > 3 else COMFORTABLE_ATOMS
             ):
@@ -153,7 +155,7 @@ class Values:
             raise EstimandError("The estimand reads no variable. Pass support={'X': [0, 1, 2]}.")
         return Discrete.random(grid, seed)
 
-    def _grid(self, seed: int, generic: int) -> dict[str, Sequence[float]]:
+    def grid(self, seed: int, generic: int) -> dict[str, Sequence[float]]:
         rng = np.random.default_rng([seed, 1])
         low, high = GENERIC_RANGES[seed % len(GENERIC_RANGES)]
         grid: dict[str, Sequence[float]] = {}

@@ -1,188 +1,44 @@
-"""Builds nodes in one normal form, so that equal things cancel and are shared. Never expands."""
+"""The nodes that depend on the distribution, and the rewriting of whole expressions."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from jaxeif.errors import EstimandError
-from jaxeif.graph.events import COMPARE, MIRRORED, NEGATED, possible
+from jaxeif.graph.arithmetic import Arithmetic, sources_of
 from jaxeif.graph.nodes import (
+    Applied,
     Constant,
+    Delta,
+    Density,
     Event,
-    Indicator,
+    External,
+    Integral,
     Mean,
+    Move,
     Node,
-    Opaque,
-    Operation,
-    Product,
-    Sum,
+    Representer,
+    Root,
+    System,
     Variable,
-    factors,
     is_binary,
-    is_constant,
-    scaled,
     walk,
 )
 
-N = TypeVar("N", bound=Node)
 MeanBuilder = Callable[[Mean, Node, tuple[Node, ...], Event], Node]
 
 
-class Graph:
-    """Owns a set of nodes. `two_valued` gives the low and high value of variables with only two."""
-
+class Graph(Arithmetic):
     def __init__(self, two_valued: Mapping[str, tuple[float, float]] | None = None) -> None:
-        self.two_valued = dict(two_valued or {})
+        super().__init__(two_valued)
         self.names: dict[Node, str] = {}
-        self.operations: dict[Hashable, Operation] = {}
-        self._nodes: dict[Any, Node] = {}
-        self.zero, self.one = self.constant(0), self.constant(1)
 
-    def _intern(self, kind: type[N], key: Hashable, args: Sequence[Node], *fields: Any) -> N:
-        if (kind, key) not in self._nodes:
-            inputs = args[2:] if kind is Mean else args
-            own = fields if kind is Variable else ()
-            sources = frozenset(own).union(*(node.sources for node in inputs))
-            estimated = kind is Mean or any(node.estimated for node in args)
-            node = kind(len(self._nodes), tuple(args), sources, estimated, *fields)
-            self._nodes[kind, key] = node
-        return cast(N, self._nodes[kind, key])
-
-    def variable(self, name: str) -> Variable:
-        return self._intern(Variable, name, (), name)
-
-    def constant(self, value: float) -> Constant:
-        number = float(value) + 0.0  # adding zero turns -0.0 into 0.0
-        return self._intern(Constant, repr(number), (), number)
-
-    def sum(self, terms: Iterable[tuple[float, Node]], offset: float = 0.0) -> Node:
-        totals: dict[Node, float] = defaultdict(float)
-        for scale, node in terms:
-            if _is_number(node):
-                offset += scale * cast(Constant, node).value
-            elif isinstance(node, Sum):
-                offset += scale * node.offset
-                for coefficient, arg in zip(node.coefficients, node.args, strict=True):
-                    totals[arg] += scale * coefficient
-            else:
-                totals[node] += scale
-        args = tuple(sorted((node for node in totals if totals[node]), key=_order))
-        coefficients = tuple(totals[node] for node in args)
-        if not args:
-            return self.constant(offset)
-        if coefficients == (1,) and offset == 0:
-            return args[0]
-        if coefficients == (-offset,) and isinstance(args[0], Indicator):
-            return self.sum([(offset, self.negate(args[0]))])
-        return self._intern(Sum, (args, coefficients, offset), args, coefficients, offset)
-
-    def add(self, *nodes: Node) -> Node:
-        return self.sum((1.0, node) for node in nodes)
-
-    def subtract(self, first: Node, second: Node) -> Node:
-        return self.sum([(1.0, first), (-1.0, second)])
-
-    def product(self, terms: Iterable[tuple[Node, int]]) -> Node:
-        scale = 1.0
-        totals: dict[Node, int] = defaultdict(int)
-        for node, power in terms:
-            number, rest = self.split_scale(node)
-            if number == 0 and power < 0:
-                number, rest = 1.0, self.constant(math.nan)
-            scale *= number**power
-            for base, inner in factors(rest):
-                totals[base] += inner * power
-        indicators = [node for node in totals if isinstance(node, Indicator) and totals[node] > 0]
-        if scale == 0 or not possible(indicators):
-            return self.zero
-        totals.update(dict.fromkeys(indicators, 1))
-        args = tuple(sorted((node for node in totals if totals[node]), key=_order))
-        powers = tuple(totals[node] for node in args)
-        if powers in ((), (1,)):
-            return self.sum([(scale, args[0] if args else self.one)])
-        return self.sum([(scale, self._intern(Product, (args, powers), args, powers))])
-
-    def multiply(self, *nodes: Node) -> Node:
-        return self.product((node, 1) for node in nodes)
-
-    def divide(self, numerator: Node, denominator: Node) -> Node:
-        return self.product([(numerator, 1), (denominator, -1)])
-
-    def split_scale(self, node: Node) -> tuple[float, Node]:
-        """Pulls out a common factor, so that g - 1 cancels against 1 - g."""
-        if _is_number(node):
-            return cast(Constant, node).value, self.one
-        if not isinstance(node, Sum) or (len(node.args) == 1 and not node.offset):
-            return scaled(node)
-        lead = node.offset or node.coefficients[0]
-        if lead == 1 or any(abs(c) != abs(lead) for c in node.coefficients):
-            return 1.0, node
-        terms = zip((c / lead for c in node.coefficients), node.args, strict=True)
-        return lead, self.sum(terms, node.offset / lead)
-
-    def compare(self, left: Node, relation: str, right: Node) -> Node:
-        if isinstance(right, Constant):
-            return self.indicator(left, relation, right.value)
-        if isinstance(left, Constant):
-            return self.indicator(right, MIRRORED[relation], left.value)
-        if left is right and relation in ("==", "!="):  # how JAX spells isnan
-            return self.indicator(left, "observed" if relation == "==" else "missing")
-        return self.indicator(self.subtract(left, right), relation)
-
-    def indicator(self, subject: Node, relation: str, threshold: float = 0.0) -> Node:
-        if relation not in COMPARE:
-            if isinstance(subject, Constant):
-                return self.constant(math.isnan(subject.value) == (relation == "missing"))
-            while isinstance(subject, Indicator) and subject.relation in COMPARE:
-                subject = subject.subject
-        elif isinstance(subject, Constant):
-            return self.constant(COMPARE[relation](subject.value, threshold))
-        elif values := self._two_values(subject):
-            at_low, at_high = (COMPARE[relation](value, threshold) for value in values)
-            if at_low == at_high:
-                return self.constant(at_low)
-            if is_binary(subject) and at_high:
-                return subject
-            if isinstance(subject, Indicator):
-                return self.negate(subject)
-            relation, threshold = "==", values[at_high]
-        return self._test(subject, relation, threshold)
-
-    def _test(self, subject: Node, relation: str, threshold: float) -> Indicator:
-        key = (subject, relation, threshold)
-        return self._intern(Indicator, key, (subject,), relation, threshold)
-
-    def _two_values(self, node: Node) -> tuple[float, float] | None:
-        if isinstance(node, Variable):
-            return self.two_valued.get(node.name)
-        return (0.0, 1.0) if is_binary(node) else None
-
-    def negate(self, node: Node) -> Node:
-        if isinstance(node, Indicator) and node.relation == "==" and is_binary(node.subject):
-            # It stays an indicator, so that a test and its opposite are of one kind.
-            return self._test(node.subject, "==", 1 - node.threshold)
-        if isinstance(node, Indicator):
-            return self.indicator(node.subject, NEGATED[node.relation], node.threshold)
-        return self.indicator(node, "==", 0.0)
-
-    def event(self, conditions: Iterable[Node]) -> Event:
-        """The separate indicators in some 0/1 conditions, in the order written."""
-        parts = [base for condition in conditions for base, _ in factors(condition)]
-        tests = [part if is_binary(part) else self.indicator(part, "!=") for part in parts]
-        if is_constant(self.multiply(*tests), 0):
-            raise EstimandError(
-                "A mean is restricted to an event that can never hold. Check the comparisons in "
-                "its `given` against each other and against the values that the variables take."
-            )
-        return tuple(dict.fromkeys(test for test in tests if isinstance(test, Indicator)))
-
-    def mean(self, target: Node, given: Iterable[Node] = (), event: Event = ()) -> Node:
+    def mean(
+        self, target: Node, given: Iterable[Node] = (), event: Event = (), kind: type[Mean] = Mean
+    ) -> Node:
         if not target.sources:
             return target
-        items = tuple(dict.fromkeys(node for node in given if not isinstance(node, Constant)))
-        args = (target, self.multiply(*event), *items)
-        return self._intern(Mean, (target, frozenset(items), frozenset(event)), args, event)
+        items = _distinct(given)
+        key, args = (target, frozenset(items), frozenset(event)), (target, self.multiply(*event))
+        return self._intern(kind, key, args + items, event, sources=sources_of(items))
 
     def find_mean(self, target: Node, given: Iterable[Node], event: Event) -> Node | None:
         return self._nodes.get((Mean, (target, frozenset(given), frozenset(event))))
@@ -193,50 +49,166 @@ class Graph:
             self.names.setdefault(node, name)
         return node
 
-    def opaque(
-        self,
-        operation: Operation,
-        args: Sequence[Node],
-        output: int = 0,
-        partials: tuple[int, ...] = (),
-    ) -> Opaque:
-        key = (operation, tuple(args), output, partials)
-        return self._intern(Opaque, key, args, operation, output, partials)
+    def delta(self, argument: Node) -> Delta:
+        return self._intern(Delta, argument, (argument,))
+
+    def density(self, variable: Variable, given: Iterable[Node], event: Event) -> Density:
+        items = _distinct(given)
+        key, args = (variable, frozenset(items), frozenset(event)), (variable, *items)
+        fields = variable, items, event
+        return self._intern(Density, key, args + event, *fields, sources=sources_of(args))
+
+    def representer(
+        self, given: tuple[Node, ...], event: Event, uses: Sequence[tuple[Node, Move]]
+    ) -> Representer:
+        key = (frozenset(given), frozenset(event), frozenset(uses))
+        args = [*given, *event, *(node for c, move in uses for node in (c, *move.values))]
+        fields = given, event, tuple(uses)
+        return self._intern(Representer, key, args, *fields, sources=sources_of(given))
+
+    def system(self, starts: Sequence[Node]) -> System:
+        """New unknowns. The caller sets the equations."""
+        system = System()
+        system.roots = tuple(
+            self._intern(Root, (system, position), (start,), system, sources=())
+            for position, start in enumerate(starts)
+        )
+        return system
+
+    def at(self, root: Node, changes: Mapping[str, Node]) -> Node:
+        """The expression with new values for some variables. Its regressions stay the same functions."""
+        new: dict[Node, Node] = {}
+
+        def leaf(node: Node) -> bool:
+            return node.sources.isdisjoint(changes) or isinstance(node, Mean | External)
+
+        for node in walk([root], leaf):
+            if node.sources.isdisjoint(changes):
+                new[node] = node
+            elif isinstance(node, Variable):
+                new[node] = changes[node.name]
+            elif isinstance(node, Applied):
+                moved = (self.at(value, changes) for value in node.move.values)
+                both = {**changes, **dict(zip(node.move.names, moved, strict=True))}
+                new[node] = self._applied(node.function, both, node.move.slope)
+            elif isinstance(node, Delta):
+                new[node] = self.delta(self.at(node.args[0], changes))
+            elif leaf(node):
+                new[node] = self._applied(node, changes)
+            else:
+                new[node] = self.like(node, [new[arg] for arg in node.args])
+        return new[root]
+
+    def _applied(
+        self, function: Node, changes: Mapping[str, Node], slope: str | None = None
+    ) -> Node:
+        changes = {
+            name: value
+            for name, value in sorted(changes.items())
+            if name in function.sources and value is not self.variable(name)
+        }
+        if not changes and slope is None:
+            return function
+        for name, value in changes.items() if isinstance(function, Mean) and not slope else ():
+            assert isinstance(function, Mean)
+            variable = self.variable(name)
+            others = [item for item in function.given if item is not variable]
+            levels = (value.value,) if isinstance(value, Constant) else self.two_valued.get(name)
+            levels = levels or ((0.0, 1.0) if is_binary(value) else ())
+            if levels and name not in sources_of(others):
+                # At one of a few values, it is the regression within that event.
+                rest = {other: changes[other] for other in changes if other != name}
+                events = (
+                    self.event([*function.event, self.indicator(variable, "==", x)]) for x in levels
+                )
+                arms = (self.at(self.mean(function.target, others, e), rest) for e in events)
+                chosen = (self.indicator(value, "==", level) for level in levels)
+                return self.add(*map(self.multiply, chosen, arms))
+        move = Move(tuple(changes), tuple(changes.values()), slope)
+        sources = function.sources.difference(changes) | sources_of(move.values)
+        return self._intern(
+            Applied, (function, move), (function, *move.values), move, sources=sources
+        )
+
+    def diff(self, root: Node, name: str) -> Node:
+        """The derivative of the expression in a variable."""
+        slopes: dict[Node, Node] = {}
+        for node in walk([root], lambda n: name not in n.sources or isinstance(n, Mean | External)):
+            if name not in node.sources or isinstance(node, Variable):
+                slopes[node] = self.constant(name in node.sources)
+            elif isinstance(node, Mean | Density | Representer):
+                slopes[node] = self._applied(node, {}, name)
+            elif isinstance(node, Applied) and node.move.slope is None:
+                changes = dict(zip(node.move.names, node.move.values, strict=True))
+                inner = {name: self.one} | {key: self.diff(x, name) for key, x in changes.items()}
+                slopes[node] = self.add(
+                    *(
+                        self.multiply(speed, self._applied(node.function, changes, key))
+                        for key, speed in inner.items()
+                        if key in node.function.sources
+                    )
+                )
+            elif isinstance(node, External):
+                raise EstimandError("P.diff gives first derivatives only.")
+            else:
+                slopes[node] = self.add(
+                    *(
+                        self.multiply(self.partial(node, position), slopes[arg])
+                        for position, arg in enumerate(node.args)
+                        if name in arg.sources
+                    )
+                )
+        return slopes[root]
 
     def rebuild(self, roots: Sequence[Node], mean: MeanBuilder | None = None) -> list[Node]:
         """Copies nodes from any graph into this one, with `mean` deciding what each mean becomes."""
         new: dict[Node, Node] = {}
+        systems: dict[System, System] = {}
+
+        def condition(node: Mean | Density | Representer) -> tuple[tuple[Node, ...], Event]:
+            given = (
+                self.variable(x.name) if isinstance(x, Variable) else new[x] for x in node.given
+            )
+            return tuple(given), self.event(new[test] for test in node.event)
+
+        def moved(move: Move) -> Move:
+            return move._replace(values=tuple(new[value] for value in move.values))
+
         for node in walk(roots):
-            args = [new[arg] for arg in node.args]
             match node:
                 case Variable(name=name):
                     new[node] = self.variable(name)
                     if self.two_valued.get(name) == (0, 1):
                         new[node] = self.indicator(new[node], "==", 1.0)
-                case Constant():
-                    new[node] = self.constant(node.value)
-                case Sum():
-                    new[node] = self.sum(zip(node.coefficients, args, strict=True), node.offset)
-                case Product():
-                    new[node] = self.product(zip(args, node.powers, strict=True))
-                case Indicator():
-                    new[node] = self.indicator(args[0], node.relation, node.threshold)
-                case Opaque():
-                    new[node] = self.opaque(node.operation, args, node.output, node.partials)
+                case Mean() if mean and not isinstance(node, Integral):
+                    new[node] = mean(node, new[node.target], *condition(node))
                 case Mean():
-                    given = tuple(
-                        self.variable(item.name) if isinstance(item, Variable) else new[item]
-                        for item in node.given
+                    new[node] = self.mean(new[node.target], *condition(node), type(node))
+                case Applied(move=move):
+                    function = new[node.function]
+                    function = self.diff(function, move.slope) if move.slope else function
+                    new[node] = self.at(
+                        function, dict(zip(move.names, moved(move).values, strict=True))
                     )
-                    parts = args[0], given, self.event(new[test] for test in node.event)
-                    new[node] = mean(node, *parts) if mean else self.mean(*parts)
+                case Representer():
+                    uses = [(new[c], moved(move)) for c, move in node.uses]
+                    new[node] = self.representer(*condition(node), uses)
+                case Density():
+                    new[node] = self.density(self.variable(node.variable.name), *condition(node))
+                case Delta():
+                    new[node] = self.delta(new[node.args[0]])
+                case Root(system=old):
+                    if old not in systems:
+                        systems[old] = self.system(
+                            self.rebuild([r.args[0] for r in old.roots], mean)
+                        )
+                    new[node] = systems[old].roots[old.roots.index(node)]
+                case _:
+                    new[node] = self.like(node, [new[arg] for arg in node.args])
+        for old, system in systems.items():
+            system.equations = tuple(new[equation] for equation in old.equations)
         return [new[root] for root in roots]
 
 
-def _is_number(node: Node) -> bool:
-    """Infinities and NaN stay factors, so that zero times one of them is zero."""
-    return isinstance(node, Constant) and math.isfinite(node.value)
-
-
-def _order(node: Node) -> int:
-    return node.index
+def _distinct(given: Iterable[Node]) -> tuple[Node, ...]:
+    return tuple(dict.fromkeys(node for node in given if not isinstance(node, Constant)))

@@ -12,6 +12,7 @@ from jaxeif.graph.events import COMPARE
 from jaxeif.graph.nodes import (
     Array,
     Constant,
+    External,
     Indicator,
     Mean,
     Node,
@@ -45,12 +46,20 @@ class Evaluator:
 
     def __call__(self, root: Node) -> Array:
         with np.errstate(all="ignore"):
-            for node in walk([root], stop=self.values.__contains__):
-                if node not in self.values:
-                    self.values[node] = self._compute(node, [self.values[a] for a in node.args])
+            for node in walk([root], lambda n: n in self.values or isinstance(n, External)):
+                if node in self.values:
+                    continue
+                if isinstance(node, External):
+                    self.values[node] = self.external(node)
+                else:
+                    self.values[node] = self.compute(node, [self.values[a] for a in node.args])
         return self.values[root]
 
-    def _compute(self, node: Node, args: list[Array]) -> Array:
+    def external(self, node: External) -> Array:
+        """A subclass that knows a distribution has values for these."""
+        raise KeyError(f"No value is known for a node of the kind {type(node).__name__}.")
+
+    def compute(self, node: Node, args: list[Array]) -> Array:
         match node:
             case Variable():
                 return self.variables[node.name]

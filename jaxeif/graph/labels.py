@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from jaxeif.errors import EstimandError
-from jaxeif.graph.nodes import Mean, Node, Variable
+from jaxeif.graph.nodes import Node, Variable
 from jaxeif.graph.printing import Piece, Text
 
 LONGEST_PART = 80
+N = TypeVar("N", bound=Node)
 
 
 class Brief(Text):
@@ -23,11 +25,11 @@ class Brief(Text):
 
 
 def label_means(
-    nodes: Iterable[Mean], names: Mapping[Node, str], plain: Iterable[str]
-) -> dict[Mean, str]:
+    nodes: Iterable[N], names: Mapping[Node, str], plain: Iterable[str]
+) -> dict[N, str]:
     """The user's name, or else the mean spelled out, numbered if two come out alike."""
     text = Brief(names, plain)
-    labels: dict[Mean, str] = {}
+    labels: dict[N, str] = {}
     seen: Counter[str] = Counter()
     for node in nodes:
         label = names.get(node) or text.spell(node).text

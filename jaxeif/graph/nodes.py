@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 Array = Any  # a NumPy array, a JAX array or a Python number
 
@@ -92,6 +92,76 @@ class Opaque(Node):
     partials: tuple[int, ...]  # the arguments that it has been differentiated in
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Integral(Mean):
+    """A mean under a fitted density, rather than over the units."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class External(Node):
+    """A node that is more than a function of its arguments' values. Each evaluator has its own way."""
+
+
+class Move(NamedTuple):
+    """Where a function is evaluated: with new values for some variables, or its slope in one there."""
+
+    names: tuple[str, ...] = ()
+    values: tuple[Node, ...] = ()
+    slope: str | None = None
+
+    @property
+    def variables(self) -> frozenset[str]:
+        return frozenset(self.names + ((self.slope,) if self.slope else ()))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Applied(External):
+    """A regression or a density, somewhere other than at the unit's own values."""
+
+    move: Move
+
+    @property
+    def function(self) -> Node:
+        return self.args[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Representer(External):
+    """The a(given) with E[I(event) a h] = sum of E[c h(move)] over `uses`, for every h(given)."""
+
+    given: tuple[Node, ...]
+    event: Event
+    uses: tuple[tuple[Node, Move], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Density(External):
+    """The density of a variable at the unit's own value, given others and an event."""
+
+    variable: Variable
+    given: tuple[Node, ...]
+    event: Event
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Delta(External):
+    """The slope of the step I(argument > 0). Its mean is the argument's density at 0."""
+
+
+class System:
+    """Equations and their roots. The equations contain the roots, so they are filled in later."""
+
+    roots: tuple["Root", ...] = ()
+    equations: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Root(External):
+    """One unknown of a system, at its solution. The argument is where the search starts."""
+
+    system: System
+
+
 def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
     """Nodes under the roots, arguments first. One where `stop` holds is listed but not entered."""
     seen = set(roots)
@@ -99,7 +169,8 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: Fals
     while pending:
         node = pending.pop()
         if not stop(node):
-            fresh = set(node.args) - seen
+            inner = node.args + node.system.equations if isinstance(node, Root) else node.args
+            fresh = set(inner) - seen
             seen |= fresh
             pending.extend(fresh)
     return sorted(seen, key=lambda node: node.index)
@@ -107,12 +178,24 @@ def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: Fals
 
 def surface(*roots: Node) -> list[Node]:
     """The nodes that the roots read directly, without looking inside means."""
-    return walk(roots, stop=lambda node: isinstance(node, Mean))
+    return walk(roots, stop=lambda node: isinstance(node, Mean | Root | Representer | Density))
 
 
 def means(roots: Iterable[Node]) -> list[Mean]:
     """Every mean under the roots, innermost first."""
     return [node for node in walk(roots, lambda node: not node.estimated) if isinstance(node, Mean)]
+
+
+def is_scalar(node: Node) -> bool:
+    """Whether the node is one of the numbers that an estimand is built from: a marginal mean or a root."""
+    return isinstance(node, Mean | Root) and not node.sources
+
+
+def covariates_of(node: Node) -> tuple[Node, ...]:
+    """What a regression, a representer or a density is a function of."""
+    if isinstance(node, Density):
+        return (node.variable, *node.given)
+    return node.given if isinstance(node, Mean | Representer) else ()
 
 
 def variables_read(*roots: Node) -> list[str]:

@@ -2,24 +2,34 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from jaxeif.graph.events import NEGATED
 from jaxeif.graph.nodes import (
+    Applied,
     Constant,
+    Delta,
+    Density,
     Indicator,
     Mean,
+    Move,
     Node,
     Opaque,
     Product,
+    Representer,
+    Root,
     Sum,
     Variable,
     complement,
     factors,
     is_binary,
+    scaled,
     walk,
 )
 
 SUM, PRODUCT, ATOM = range(3)
+MOST_USES = 3
 
 
 class Piece(NamedTuple):
@@ -36,6 +46,7 @@ class Text:
     times, bar, brackets = " * ", " | ", ("(", ")")
     expectation, probability, indicator = "E[{}]", "Pr({})", "I({})"
     membership, subscript, line_break = " in {{{}}}", "{}[{}]", "\n     "
+    assignment = " := "
     relations: Mapping[str, str] = {"==": "="}
 
     def __init__(self, symbols: Mapping[Any, str] | None = None, plain: Iterable[str] = ()) -> None:
@@ -43,9 +54,11 @@ class Text:
         self.pieces = {node: Piece(symbol) for node, symbol in (symbols or {}).items()}
 
     def __call__(self, root: Node, binding: int = SUM) -> str:
-        for node in walk([root], stop=self.pieces.__contains__):
+        for node in walk([root], lambda node: node in self.pieces or isinstance(node, Root)):
             if node not in self.pieces:
-                self.pieces[node] = self.spell(node)
+                self.pieces[node] = (
+                    self.unknown(node) if isinstance(node, Root) else self.spell(node)
+                )
         return self.bracket(self.pieces[root], binding)
 
     def bracket(self, piece: Piece, binding: int) -> str:
@@ -90,14 +103,44 @@ class Text:
                 return Piece(self.indicator.format(self.conditions([node])))
             case Opaque():
                 return self.call(node)
-        assert isinstance(node, Mean)
+            case Applied():
+                return Piece(self(node.function, ATOM) + self.moved(node.move))
+            case Delta():
+                return Piece(f"{self.word('delta')}({self(node.args[0])})")
+            case Root():
+                equations = ", ".join(map(self, node.system.equations))
+                return Piece(f"{self.word('root of ')}{equations.join(self.brackets)}")
+        assert isinstance(node, Mean | Density | Representer)
         given = [self(item) for item in node.given]
         given += [self.conditions(node.event)] if node.event else []
         condition = self.bar + ", ".join(given) if given else ""
+        if isinstance(node, Representer):
+            return Piece(f"{self.word('Riesz')}[{self.linear_map(node)}{condition}]")
+        if isinstance(node, Density):
+            return Piece(f"{self.word('density')}({self(node.variable)}{condition})")
         if self.is_probability(node):
             tests = [base for base, _ in factors(node.target) if isinstance(base, Indicator)]
             return Piece(self.probability.format(self.conditions(tests) + condition))
         return Piece(self.expectation.format(self(node.target) + condition))
+
+    def unknown(self, node: Root) -> Piece:
+        roots = node.system.roots
+        return Piece(self.word("theta" + str(roots.index(node)) * (len(roots) > 1)))
+
+    def moved(self, move: Move) -> str:
+        slope = [self.word(f"d/d{move.slope}")] if move.slope else []
+        pairs = zip(move.names, move.values, strict=True)
+        changes = [self.word(name) + self.assignment + self(value) for name, value in pairs]
+        return f"[{', '.join(slope + changes)}]" if slope or changes else ""
+
+    def linear_map(self, node: Representer) -> str:
+        """What a representer stands for, as it acts on a function h."""
+        terms = []
+        for c, move in node.uses[:MOST_USES]:
+            scale, rest = (c.value, None) if isinstance(c, Constant) else scaled(c)
+            pieces = [self.piece(rest)] if rest and rest not in node.event else []
+            terms.append((scale, self.chain([*pieces, Piece("h" + self.moved(move))])))
+        return self.total(terms).text + " + ..." * (len(node.uses) > MOST_USES)
 
     def piece(self, node: Node) -> Piece:
         self(node)
@@ -119,7 +162,26 @@ class Text:
             if test.relation in ("observed", "missing"):
                 return self(test.subject) + self.word(f" {test.relation}")
             relation = self.relations.get(test.relation, test.relation)
-            return self(test.subject) + relation + self.number(test.threshold)
+            subject = test.subject
+            if (
+                isinstance(subject, Product)
+                and is_binary(subject)
+                and (test.relation, test.threshold) == ("==", 0)
+            ):
+                return self.word(" or ").join(map(opposite, subject.args)).join(self.brackets)
+            if (
+                isinstance(subject, Sum)
+                and test.threshold == 0
+                and min(subject.coefficients) < 0 < max(subject.coefficients)
+            ):
+                terms = list(zip(subject.coefficients, map(self.piece, subject.args), strict=True))
+                left = self.total([(scale, piece) for scale, piece in terms if scale > 0])
+                right = self.total([(-c, piece) for c, piece in terms if c < 0], -subject.offset)
+                return left.text + relation + right.text
+            return self(subject) + relation + self.number(test.threshold)
+
+        def opposite(test: Any) -> str:
+            return condition(replace(test, relation=NEGATED[test.relation]))
 
         return ", ".join(map(condition, tests))
 
@@ -183,7 +245,7 @@ class Latex(Text):
     }
 
     def word(self, text: str) -> str:
-        if match := re.fullmatch(r"([A-Za-z]|psi|phi|mu)_?([0-9]*)", text):
+        if match := re.fullmatch(r"([A-Za-z]|psi|phi|mu|theta|alpha|delta)_?([0-9]*)", text):
             letter, subscript = match.groups()
             head = letter if len(letter) == 1 else "\\" + letter
             return head + (f"_{{{subscript}}}" if subscript else "")

@@ -37,6 +37,10 @@ class Distribution(ABC):
                 "P.E needs one value per unit along the first axis. Build its argument from "
                 "variables, elementwise, and stack several of them with axis=1."
             )
+        return self._mean(values, *self._condition(given), name)
+
+    def _condition(self, given: Any) -> tuple[list[Array], list[Array]]:
+        """The variables and the events."""
         items = [_array(item, "An item of `given`") for item in _flatten(given)]
         if any(item.shape != (self._size,) for item in items):
             raise EstimandError(
@@ -44,7 +48,7 @@ class Distribution(ABC):
                 "event such as P['A'] == 1. Put several in a list."
             )
         variables = [item.astype(float) for item in items if item.dtype != bool]
-        return self._mean(values, variables, [item for item in items if item.dtype == bool], name)
+        return variables, [item for item in items if item.dtype == bool]
 
     def Pr(self, event: Array, given: Any = (), name: str | None = None) -> Array:
         """The probability of an event, which is the mean of its indicator."""
@@ -57,6 +61,71 @@ class Distribution(ABC):
     def observed(self, name: str) -> Array:
         """The event that a variable is not missing."""
         return ~jnp.isnan(self[name])
+
+    def require(self, event: Array, message: str) -> None:
+        """States what the data must be like. `estimate` raises `message` if a row fails the event."""
+        if _array(event, "The event of P.require").dtype != bool or event.shape != (self._size,):
+            raise EstimandError(
+                "P.require takes an event of variables, such as (A == 0) | (A == 1)."
+            )
+        self._require_of_data(event, message)
+
+    def _require_of_data(self, event: Array, message: str) -> None:  # noqa: B027
+        """Only data have to meet it: a check may well use other values."""
+
+    def at(self, f: Array, /, **values: Array) -> Array:
+        """A regression, or a function of some, at other values of its variables: `P.at(q, A=A + 1)`."""
+        changes = {name: self._per_unit(x, f"P.at's {name}") for name, x in values.items()}
+        return self._at(self._per_unit(f, "The first argument of P.at"), changes, None)
+
+    def diff(self, f: Array, name: str) -> Array:
+        """The derivative of a regression, or of a function of some, in a variable: `P.diff(q, "A")`."""
+        if not isinstance(name, str):
+            raise EstimandError("P.diff takes the variable's name, as in P.diff(q, 'A').")
+        return self._at(self._per_unit(f, "The first argument of P.diff"), {}, name)
+
+    def solve(self, function: Callable[[Array], Array], start: Array = 0.0) -> Array:
+        """The number or vector at which `function` is zero, searched for from `start`.
+
+        `function` returns marginal means, one for each unknown: `P.Pr(Y <= t) - 0.5` for a median.
+        """
+        first = jnp.asarray(start, dtype=float)
+
+        def equations(unknowns: Array) -> Array:
+            found = jnp.asarray(function(unknowns.reshape(first.shape)), dtype=float)
+            if found.size != first.size:
+                raise EstimandError(
+                    f"P.solve needs as many equations as unknowns ({first.size}), each a marginal "
+                    "mean such as P.E(Y - t). Give `start` one value for each unknown."
+                )
+            return found.ravel()
+
+        return self._solve(equations, first.ravel()).reshape(first.shape)
+
+    def density(self, x: Array, at: Array | None = None, given: Any = ()) -> Array:
+        """The density of `x` at each unit's own value, or at `at`. On a `Discrete` it is the mass."""
+        x = self._per_unit(x, "The first argument of P.density")
+        variables, events = self._condition(given)
+        point = x if at is None else _array(at, "P.density's `at`").astype(float)
+        values = self._density(x, self._per_unit(point, "P.density's `at`"), variables, events)
+        return values if variables or point.ndim else self.E(values)
+
+    def _per_unit(self, value: Array, role: str) -> Array:
+        array = _array(value, role).astype(float)
+        if array.shape not in ((), (self._size,)):
+            raise EstimandError(f"{role} must be a number, or have one value per unit.")
+        return jnp.broadcast_to(array, self._size)
+
+    @abstractmethod
+    def _at(self, values: Array, changes: dict[str, Array], slope: str | None) -> Array: ...
+
+    @abstractmethod
+    def _solve(self, equations: Callable[[Array], Array], start: Array) -> Array: ...
+
+    @abstractmethod
+    def _density(
+        self, x: Array, at: Array, variables: list[Array], events: list[Array]
+    ) -> Array: ...
 
     @property
     @abstractmethod

@@ -1,17 +1,10 @@
 """Refuses estimands for which a derivative on a discrete distribution would mislead."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from jaxeif.errors import EstimandError
-from jaxeif.graph.evaluate import Evaluator
-from jaxeif.graph.events import COMPARE
 from jaxeif.graph.labels import Brief
-from jaxeif.graph.nodes import Array, Indicator, Mean, Node, Opaque, Variable, means, surface
+from jaxeif.graph.nodes import Applied, Delta, Density, Node, Root, means, walk
+from jaxeif.language.jumps import is_threshold, jumps_in
 from jaxeif.language.trace import Traced
-
-PROBES = 256
 
 
 def require_marginal(traced: Traced) -> None:
@@ -43,58 +36,44 @@ def require_differentiable(traced: Traced) -> None:
                     "has a density term that a check on discrete data would miss. Condition on "
                     "variables, or on a score that was fixed beforehand."
                 )
-    for root in (*(mean.target for mean in inner), *(() if traced.uses_probs else traced.outputs)):
-        for switch in filter(_is_switch, surface(root)):
-            if jumps(root, switch):
+    if not traced.uses_probs:
+        nodes = walk(traced.outputs)
+        equations = [e for node in nodes if isinstance(node, Root) for e in node.system.equations]
+        for root in (*(mean.target for mean in inner), *traced.outputs, *equations):
+            _require_continuous(root, text)
+        for node in nodes:
+            _require_pathwise(node, text)
+
+
+def _require_continuous(root: Node, text: Brief) -> None:
+    for switch in jumps_in(root):
+        if not is_threshold(switch):
+            raise EstimandError(
+                f"The estimand jumps at {text(switch)}, which is estimated. A check on discrete "
+                "data would miss the jump, and for continuous data there may be no EIF. Use a fixed "
+                "threshold, or a smooth step such as jax.nn.sigmoid. Kinks such as jnp.maximum are "
+                "fine, and so is comparing a variable with a marginal mean or a quantile."
+            )
+
+
+def _require_pathwise(node: Node, text: Brief) -> None:
+    if isinstance(node, Delta) or (
+        isinstance(node, Applied) and isinstance(node.function, Density)
+    ):
+        raise EstimandError(
+            "The estimand has a density at a point other than each unit's own. At a fixed point "
+            "that has no efficient influence function: estimate the probability of a range around "
+            "it. For a ratio of densities under a shift, write the shift with P.at."
+        )
+    if isinstance(node, Applied):
+        for name, value in zip(node.move.names, node.move.values, strict=True):
+            if value.estimated:
                 raise EstimandError(
-                    f"The estimand jumps at {text(switch)}, which is estimated. For continuous "
-                    "data its EIF has a density term that a check on discrete data would miss. "
-                    "Use a fixed threshold, or a smooth step such as jax.nn.sigmoid; kinks such "
-                    "as jnp.maximum are fine."
+                    f"P.at sets {name} to {text(value)}, which is estimated. Use a rule that is "
+                    "fixed beforehand."
                 )
-
-
-def _is_switch(node: Node) -> bool:
-    if isinstance(node, Indicator):
-        return node.estimated and node.relation in COMPARE
-    return isinstance(node, Opaque) and node.estimated and node.operation.jumps
-
-
-def jumps(root: Node, switch: Node) -> bool:
-    """Walks random segments across the switch and sees whether the root follows continuously."""
-    leaves = [node for node in surface(root) if isinstance(node, Mean | Variable)]
-    start, end = _segments(leaves)
-
-    def at(position: Array, forced: float | None = None) -> Evaluator:
-        known: dict[Node, Array] = dict(zip(leaves, start + position * (end - start), strict=True))
-        return Evaluator({}, known if forced is None else known | {switch: np.float64(forced)})
-
-    def side(position: Array) -> Array:
-        if isinstance(switch, Indicator):
-            return np.sign(at(position)(switch.subject) - switch.threshold)
-        return at(position)(switch)
-
-    low, high = np.zeros(PROBES), np.ones(PROBES)
-    first = side(low)
-    crosses = np.abs(side(high) - first) > 0
-    if not crosses.any():
-        return True  # continuity could not be shown
-    for _ in range(50):
-        middle = (low + high) / 2
-        same = side(middle) == first
-        low, high = np.where(same, middle, low), np.where(same, high, middle)
-    near, far = (np.abs(at(high + step)(root) - at(low - step)(root)) for step in (1e-11, 1e-8))
-    if isinstance(switch, Indicator) and switch.relation in ("==", "!="):
-        near = np.abs(at(low, 1)(root) - at(low, 0)(root))
-    return bool(np.any(crosses & (near > far / 10) & (near > 1e-11 * np.abs(at(low)(root)))))
-
-
-def _segments(leaves: Sequence[Node]) -> tuple[Array, Array]:
-    """Ends on many scales. Half hold variables at small whole numbers, where their events hold."""
-    rng = np.random.default_rng(0)
-    shape = (2, len(leaves), PROBES)
-    wide = rng.normal(size=shape) * 10 ** rng.uniform(-1, 9, PROBES) ** rng.integers(0, 2, PROBES)
-    ends = np.where(rng.random(PROBES) < 0.25, rng.random(shape), wide)
-    held = np.outer([isinstance(leaf, Variable) for leaf in leaves], rng.random(PROBES) < 0.5)
-    start, end = np.where(held, rng.choice([0, 1, 1, 2], shape[1:]), ends)
-    return start, end
+            if not value.sources:
+                raise EstimandError(
+                    f"P.at sets {name} to one value, at which a slope or a function of a continuous "
+                    "variable has no efficient influence function. Use a shift, or a projection."
+                )

@@ -1,6 +1,6 @@
 """Turns an estimand, or a conjectured EIF, into a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,9 @@ class Traced:
     layout: Layout
     requested: tuple[str, ...]  # every variable that was asked for, used or not
     uses_probs: bool  # if so the graph shows the variables and comparisons, but cannot be run
+    requirements: Mapping[
+        Node, str
+    ]  # events that every row of data must meet, and what to say if not
 
 
 def trace(function: Estimand, graph: Graph | None = None) -> Traced:
@@ -38,9 +41,8 @@ def trace(function: Estimand, graph: Graph | None = None) -> Traced:
         raise mixing_error("the number of rows, as len(Y) does")
     per_unit = tuple(tuple(n for n in shape if n != ROWS) for shape in shapes.values())
     outputs = tuple(node for array in arrays for node in array.ravel())
-    return Traced(
-        graph, outputs, Layout(tuple(shapes), per_unit), tuple(reader.variables), uses_probs
-    )
+    layout = Layout(tuple(shapes), per_unit)
+    return Traced(graph, outputs, layout, tuple(reader.variables), uses_probs, reader.requirements)
 
 
 def _record(function: Estimand, rows: int) -> tuple[Any, dict[Path, tuple[int, ...]], bool]:

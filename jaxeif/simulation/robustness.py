@@ -11,7 +11,7 @@ import numpy as np
 from jaxeif.checks.report import Report, Rows, describe_support
 from jaxeif.checks.vacuity import require_informative
 from jaxeif.errors import DataError, EstimandError
-from jaxeif.estimation.analysis import _conjecture as trace_conjecture
+from jaxeif.estimation.analysis import trace_conjecture
 from jaxeif.estimation.plan import Plan
 from jaxeif.exact.discrete import UNDEFINED
 from jaxeif.exact.support import GENERIC_RANGES, Support, Values

@@ -14,7 +14,7 @@ from jaxeif.exact.discrete import UNDEFINED, Discrete
 from jaxeif.exact.support import Support, Values, isolated_points
 from jaxeif.graph.evaluate import namespace
 from jaxeif.graph.labels import label_means
-from jaxeif.graph.nodes import Mean, Node, means
+from jaxeif.graph.nodes import Mean, Node, Representer, walk
 from jaxeif.graph.printing import Latex, Text
 from jaxeif.language.distribution import Distribution, Estimand
 from jaxeif.language.guards import require_differentiable
@@ -47,9 +47,12 @@ class Formula:
             return self.layout.restore(values)
 
     @cached_property
-    def labels(self) -> dict[Mean, str]:
+    def labels(self) -> dict[Any, str]:
         """The label of each regression, innermost first."""
-        regressions = [mean for mean in means([*self.roots, *self.nodes]) if mean.given]
+        nodes = walk([*self.roots, *self.nodes])
+        regressions = [
+            node for node in nodes if isinstance(node, Mean | Representer) and node.given
+        ]
         return label_means(regressions, self.model.graph.names, self.model.plain)
 
     @property

@@ -11,8 +11,11 @@ from jaxeif.graph.nodes import (
     Node,
     Opaque,
     Product,
+    Representer,
+    Root,
     Sum,
     Variable,
+    covariates_of,
     is_constant,
     scaled,
     walk,
@@ -44,6 +47,7 @@ class Notation:
         self._taken = {node.name for node in nodes if isinstance(node, Variable)}
         self._taken |= set(model.graph.names.values())
         self._name_means([node for node in nodes if isinstance(node, Mean)], shown)
+        self._name_others(nodes)
         self._name_repeats(nodes, shown)
 
     def _grouped(self, terms: Iterable[Term]) -> list[tuple[Node, Node, Node]]:
@@ -85,12 +89,18 @@ class Notation:
             for mean, suffix in zip(members, _suffixes(members), strict=True):
                 self._define(mean, letter + suffix)
 
+    def _name_others(self, nodes: Sequence[Node]) -> None:
+        for letter, kind in (("alpha", Representer), ("theta", Root)):
+            members = [node for node in nodes if isinstance(node, kind) and node not in self.roots]
+            for position, node in enumerate(members):
+                self._define(node, letter + str(position + 1) * (len(members) > 1))
+
     def _define(self, node: Node, name: str) -> None:
         if node not in self.model.graph.names:
             name = next(name + "'" * n for n in count() if name + "'" * n not in self._taken)
         self._taken.add(name)
         symbol = self.style.word(name.rstrip("'")) + "'" * (len(name) - len(name.rstrip("'")))
-        given = node.given if isinstance(node, Mean) else ()
+        given = covariates_of(node)
         if 0 < len(given) <= 3:
             symbol += f"({', '.join(self.style(item) for item in given)})"
         self.style.pieces[node] = Piece(symbol)

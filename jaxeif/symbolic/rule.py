@@ -5,16 +5,43 @@
     c_u   += weight df/du      for each mean u inside f
 
 where c is the derivative of the estimand in m, unit by unit, gathered so far.
+
+Where m is used at other values of X, the weight is a Riesz representer. A root passes c on to its
+equations, by the implicit function theorem. The slope of a step is a Dirac delta.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
-from jaxeif.graph.algebra import Graph
-from jaxeif.graph.nodes import Mean, Node, Opaque, Product, Sum, factors, is_constant, walk
+import jax.numpy as jnp
+
+from jaxeif.errors import EstimandError
+from jaxeif.graph.nodes import (
+    Applied,
+    Array,
+    Density,
+    Indicator,
+    Integral,
+    Mean,
+    Move,
+    Node,
+    Operation,
+    Root,
+    System,
+    covariates_of,
+    factors,
+    is_constant,
+    is_scalar,
+    scaled,
+    surface,
+    walk,
+)
+from jaxeif.language.jumps import is_threshold, jumps_in
 from jaxeif.symbolic.expectation import density_ratio
 from jaxeif.symbolic.model import Model
+from jaxeif.symbolic.riesz import riesz_ratio
 
 
 class Term(NamedTuple):
@@ -28,74 +55,155 @@ class Term(NamedTuple):
 
 class Expansion(NamedTuple):
     terms: tuple[Term, ...]  # innermost first
-    slopes: dict[Mean, Node]  # c for each mean that was held fixed
-    sensitivities: dict[Mean, Node]  # c for the others, even those whose weight came to zero
+    slopes: dict[Any, Node]  # c for each marginal mean or root that was held fixed
+    sensitivities: dict[Mean, Node]  # c for the other means, even those whose weight came to zero
 
 
 def expand(
     model: Model,
     root: Node,
-    hold: Callable[[Mean], bool] = lambda mean: False,
+    hold: Callable[[Node], bool] = lambda node: False,
     seed: Node | None = None,
+    direct: bool = False,
 ) -> Expansion:
-    """The EIF of `root`, treating as constants the means for which `hold` is true.
+    """The EIF of `root`, treating as constants the marginal means and roots where `hold` is true.
 
     If `root` has a value for each unit, it is the terms that its means add to E[seed * root].
+    `direct` makes inverse-probability weights Riesz representers too.
     """
-    graph = model.graph
-    gathered: dict[Node, list[Node]] = defaultdict(list, {root: [seed or graph.one]})
-    terms, slopes, sensitivities = [], {}, {}
+    return _Pass(model, hold, direct).run(root, seed or model.graph.one)
 
-    def stop(node: Node) -> bool:
-        return not node.estimated or (isinstance(node, Mean) and hold(node))
 
-    for node in reversed(walk([root], stop)):
-        if node not in gathered or is_constant(c := graph.add(*gathered.pop(node)), 0):
-            continue
-        if not isinstance(node, Mean):
-            for arg, partial in _partials(graph, node):
-                gathered[arg].append(graph.multiply(c, partial))
-        elif hold(node):
-            slopes[node] = c
+class _Pass:
+    def __init__(self, model: Model, hold: Callable[[Node], bool], direct: bool) -> None:
+        self.model, self.graph, self.hold, self.direct = model, model.graph, hold, direct
+        self.gathered: dict[Node, list[Node]] = defaultdict(list)
+        self.moves: dict[Node, list[tuple[Node, Move]]] = defaultdict(list)
+        self.jumping: set[Node] = set()
+        self.terms: list[Term] = []
+        self.slopes: dict[Node, Node] = {}
+        self.sensitivities: dict[Mean, Node] = {}
+
+    def run(self, root: Node, seed: Node) -> Expansion:
+        graph = self.graph
+        self._enter(root, seed)
+        for node in reversed(walk([root], self._stops)):
+            c = graph.add(*self.gathered.pop(node, ()))
+            if is_constant(c, 0) and node not in self.moves:
+                continue
+            if is_scalar(node) and self.hold(node):
+                self.slopes[node] = graph.add(c, self.slopes.get(node, graph.zero))
+            elif isinstance(node, Mean):
+                self._mean(node, c)
+            elif isinstance(node, Applied):
+                self.moves[node.function].append((c, node.move))
+            elif isinstance(node, Root):
+                self._root(node, c)
+            elif isinstance(node, Density):
+                self._density(node, c)
+            elif isinstance(node, Indicator):
+                self._step(node, c)
+            else:
+                for position, arg in enumerate(node.args):
+                    if arg.estimated:
+                        self.gathered[arg].append(graph.multiply(c, graph.partial(node, position)))
+        return Expansion(tuple(reversed(self.terms)), self.slopes, self.sensitivities)
+
+    def _stops(self, node: Node) -> bool:
+        return not node.estimated or isinstance(node, Root) or (is_scalar(node) and self.hold(node))
+
+    def _enter(self, expression: Node, c: Node) -> None:
+        self.gathered[expression].append(c)
+        self.jumping.update(filter(is_threshold, jumps_in(expression)))
+
+    def _add(self, mean: Mean, ratio: Node) -> Node:
+        graph = self.graph
+        weight = graph.multiply(mean.restriction, ratio)
+        if not is_constant(weight, 0):
+            value = graph.multiply(weight, graph.subtract(mean.target, mean))
+            self.terms.append(Term(mean, ratio, weight, value))
+        return weight
+
+    def _mean(self, mean: Mean, c: Node) -> None:
+        graph, uses = self.graph, self.moves.pop(mean, [])
+        if self.direct and mean.given and mean.event and not is_constant(c, 0):
+            uses, ratio = [*uses, (c, Move())], graph.zero
         else:
-            sensitivities[node] = c
-            ratio = density_ratio(model, c, node)
-            weight = graph.multiply(node.restriction, ratio)
-            if not is_constant(weight, 0):
-                value = graph.multiply(weight, graph.subtract(node.target, node))
-                terms.append(Term(node, ratio, weight, value))
-                gathered[node.target].append(weight)
-    return Expansion(tuple(reversed(terms)), slopes, sensitivities)
+            ratio = density_ratio(self.model, c, mean)
+        if uses:
+            ratio = graph.add(ratio, riesz_ratio(self.model, uses, mean, self.direct))
+        weight = self._add(mean, ratio)
+        # Under a move no c exists unit by unit, but the weight acts as one.
+        self.sensitivities[mean] = weight if any(move.variables for _, move in uses) else c
+        self._enter(mean.target, weight)
+
+    def _step(self, test: Indicator, c: Node) -> None:
+        if test in self.jumping:
+            graph = self.graph
+            delta = graph.delta(graph.sum([(1.0, test.subject)], -test.threshold))
+            sign = graph.constant(1 if ">" in test.relation else -1)
+            self.gathered[test.subject].append(graph.multiply(sign, c, delta))
+
+    def _density(self, density: Density, c: Node) -> None:
+        """With r = c * density, the term is I(B) (r - E[r | X, B])."""
+        graph, model = self.graph, self.model
+        scale, rest = scaled(c)
+        tests = [base for base, _ in factors(rest) if base in density.event]
+        inside = graph.product([(graph.constant(scale), 1), (rest, 1), *((t, -1) for t in tests)])
+        others = (n for n in surface(inside) if isinstance(n, Mean | Density) and n.sources)
+        if (
+            len(tests) < len(density.event)
+            or not model.measurable(inside, covariates_of(density))
+            or any(node is not density for node in others)
+        ):
+            raise EstimandError(
+                "The EIF of a density can be derived where it is averaged over its own units, with "
+                "functions of its own variables: P.E(f(P.density(Y, given=A == 1)), given=A == 1). "
+                "Other uses can be checked with check_eif."
+            )
+        integral = graph.mean(
+            graph.multiply(inside, density), density.given, density.event, Integral
+        )
+        if isinstance(integral, Mean):
+            self._add(integral, graph.one)
+
+    def _root(self, root: Root, c: Node) -> None:
+        """d root = -J^-1 dF, where J is the slope of the equations F in their unknowns."""
+        graph, system = self.graph, root.system
+
+        def hold(node: Node) -> bool:
+            return node in system.roots or self.hold(node)
+
+        expansions = [expand(self.model, e, hold, direct=self.direct) for e in system.equations]
+        row = self._inverse_row(system, expansions, system.roots.index(root))
+        for entry, expansion in zip(row, expansions, strict=True):
+            factor = graph.multiply(graph.constant(-1), graph.mean(c), entry)
+            for term in reversed(expansion.terms):
+                self._add(term.mean, graph.multiply(factor, term.ratio))
+            for mean, own in expansion.sensitivities.items():
+                earlier = self.sensitivities.get(mean, graph.zero)
+                self.sensitivities[mean] = graph.add(earlier, graph.multiply(factor, own))
+            for node, own in expansion.slopes.items():
+                if node not in system.roots:
+                    earlier = self.slopes.get(node, graph.zero)
+                    self.slopes[node] = graph.add(earlier, graph.multiply(factor, own))
+
+    def _inverse_row(self, system: System, expansions: list[Expansion], row: int) -> list[Node]:
+        graph, size = self.graph, len(system.roots)
+        slopes = (e.slopes.get(root, graph.zero) for e in expansions for root in system.roots)
+        entries = [graph.sum([(scale, graph.mean(rest))]) for scale, rest in map(scaled, slopes)]
+        if size == 1:
+            return [graph.divide(graph.one, entries[0])]
+        return [
+            graph.opaque(_inverse(size), entries, row * size + column) for column in range(size)
+        ]
 
 
-def _partials(graph: Graph, node: Node) -> Iterator[tuple[Node, Node]]:
-    """The derivative in each estimated argument. An indicator has none: jumps were refused."""
-    for position, arg in enumerate(node.args):
-        if not arg.estimated:
-            continue
-        if isinstance(node, Sum):
-            yield arg, graph.constant(node.coefficients[position])
-        elif isinstance(node, Product):
-            power = graph.constant(node.powers[position])
-            yield arg, graph.product([(power, 1), *factors(node), (arg, -1)])
-        elif isinstance(node, Opaque):
-            yield arg, _opaque_partial(graph, node, position)
+@cache
+def _inverse(size: int) -> Operation:
+    def apply(*entries: Array) -> list[Array]:
+        shape = entries[0].shape
+        matrices = jnp.stack(entries, axis=-1).reshape(*shape, size, size)
+        return list(jnp.moveaxis(jnp.linalg.inv(matrices).reshape(*shape, -1), -1, 0))
 
-
-def _opaque_partial(graph: Graph, node: Opaque, position: int) -> Node:
-    """JAX differentiates, except where a closed form lets the result cancel or read better."""
-    if node.operation.primitive and not node.partials:
-        match node.operation.name:
-            case "exp":
-                return node
-            case "log":
-                return graph.divide(graph.one, node.args[0])
-            case "sqrt":
-                return graph.divide(graph.constant(0.5), node)
-            case "max" | "min":
-                larger = graph.compare(node.args[0], ">", node.args[1])
-                first = (node.operation.name == "max") == (position == 0)
-                return larger if first else graph.negate(larger)
-            case "expit":
-                return graph.multiply(node, graph.subtract(graph.one, node))
-    return graph.opaque(node.operation, node.args, node.output, (*node.partials, position))
+    return Operation("inverse", apply, size * size)

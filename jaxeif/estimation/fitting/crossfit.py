@@ -3,28 +3,32 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxeif.errors import DataError
-from jaxeif.estimation.data.features import Covariates, matrix
+from jaxeif.estimation.data.features import Covariates, Feature, matrix
+from jaxeif.estimation.densities import Curve, fit_density
 from jaxeif.estimation.fitting.bounds import Bounds
 from jaxeif.estimation.fitting.choices import Choice, Kind
 from jaxeif.estimation.fitting.folds import Splits
+from jaxeif.estimation.fitting.moves import Moves
+from jaxeif.estimation.fitting.targets import Targets, constant_fits, never_empty
 from jaxeif.estimation.plan import Plan
-from jaxeif.estimation.sample import Sample, or_zero
-from jaxeif.graph.nodes import Array, Mean, Node, variables_read
-from jaxeif.learners.task import Floats, Learner, LearnerError, Predictor, Target, Task
+from jaxeif.estimation.sample import Sample
+from jaxeif.graph.nodes import Array, Density, Mean, Move, Node, Representer
+from jaxeif.learners.riesz import Riesz, RieszTask
+from jaxeif.learners.task import Floats, LearnerError, Predictor, Target, Task
 
 CHUNK = 2**22  # values of the covariates predicted at a time, in each split
-FEWEST_FOR_CORRECTION = 50  # effective rows
 
 
 class Job(NamedTuple):
-    learner: Learner
-    task: Task
-    accept: Callable[[Predictor], None]
+    """`accept` takes what `learner.train` gives for `task`."""
+
+    learner: Any
+    task: Any
+    accept: Callable[[Any], None]
 
 
 @dataclass
@@ -33,151 +37,160 @@ class CrossFit:
     sample: Sample
     covariates: Covariates
     splits: Splits
-    kinds: Mapping[Mean, Kind]
-    choices: Mapping[Mean, Choice]
+    kinds: Mapping[Any, Kind]
+    choices: Mapping[Any, Choice]
     bounds: Bounds
     seed: int
 
     def __post_init__(self) -> None:
-        self.held_out: list[dict[Node, Floats]] = [{} for _ in range(self.splits.repeats)]
-        self.everywhere: dict[Mean, Sequence[Floats]] = {}  # each split's fit, at every row
+        self.held_out: list[dict[Any, Any]] = [{} for _ in range(self.splits.repeats)]
+        self.everywhere: dict[Any, Sequence[Floats]] = {}  # each split's fit, at every row
         self.keep_everywhere = self.plan.curved
         self.constant: list[Mean] = []
+        self.moves = Moves(self.sample, self.covariates)
+        self._targets = Targets(
+            self.plan, self.sample, self.splits.train, self.kinds, self.moves, self.everywhere
+        )
         self._nested = {inner for inputs in self.plan.inputs.values() for inner in inputs}
         self.stages = self._stages()
 
-    def _stages(self) -> list[list[list[Mean]]]:
-        """In each stage, the groups of regressions that are fitted as one task."""
-        depth: dict[Mean, int] = {}
-        for mean, inputs in self.plan.inputs.items():
-            depth[mean] = max((depth[inner] + 1 for inner in inputs), default=0)
+    def _stages(self) -> list[list[list[Any]]]:
+        """In each stage, the groups that are fitted as one task."""
+        depth: dict[Any, int] = {}
+        for node, inputs in self.plan.inputs.items():
+            depth[node] = max((depth[inner] + 1 for inner in inputs), default=0)
         deadline = dict.fromkeys(depth, np.inf)
         busy: dict[frozenset[Node], set[int]] = defaultdict(set)
-        for mean, inputs in self.plan.inputs.items():
-            busy[frozenset(mean.given)].add(depth[mean])
+        for node, inputs in self.plan.inputs.items():
+            busy[frozenset(node.given)].add(depth[node])
             for inner in inputs:
-                deadline[inner] = min(deadline[inner], depth[mean])
-        stages: dict[int, dict[Hashable, list[Mean]]] = defaultdict(lambda: defaultdict(list))
-        for mean in self.plan.regressions:
-            given, choice = frozenset(mean.given), self.choices[mean]
+                deadline[inner] = min(deadline[inner], depth[node])
+        stages: dict[int, dict[Hashable, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        for node in sorted(depth, key=lambda node: node.index):
+            given, choice = frozenset(node.given), self.choices.get(node, Choice())
             # Waiting for a later task on the same covariates saves a task.
-            stage = max(stage for stage in busy[given] if stage < deadline[mean])
-            stages[stage][given, id(choice.learner), choice.columns].append(mean)
+            stage = max(stage for stage in busy[given] if stage < deadline[node])
+            stages[stage][type(node), given, id(choice.learner), choice.columns].append(node)
         return [list(stages[stage].values()) for stage in sorted(stages)]
 
     def jobs(self, stage: int) -> list[Job]:
         """The training that a stage needs. What needs none is done at once."""
-        jobs = (self._job(group) for group in self.stages[stage])
-        return [job for job in jobs if job is not None]
+        jobs = []
+        for group in self.stages[stage]:
+            if isinstance(group[0], Density):
+                self._fit_densities(group)
+            elif self.choices[group[0]].learner is None:
+                for node in group:
+                    self._store(node, [self.choices[node].known] * len(self.splits.train), True)
+            else:
+                represents = isinstance(group[0], Representer)
+                jobs += self._representer_job(group) if represents else self._regression_job(group)
+        return jobs
 
-    def _job(self, group: Sequence[Mean]) -> Job | None:
-        choice, size = self.choices[group[0]], self.sample.size
-        if choice.learner is None:
-            for mean in group:
-                known = [self.choices[mean].known] * len(self.splits.train)
-                self._store(mean, known, everywhere=True)
-            return None
-        features = self.covariates.features(group[0].given, choice.columns)
+    def _task(self, features: Sequence[Feature], targets: Sequence[Target]) -> Task:
+        design, x = self.sample.design, matrix(features, self.sample.size)
+        clusters = design.clusters[0] if design.clusters else None
+        return Task(x, tuple(targets), self.splits.train, design.weights, clusters, self.seed)
+
+    def _regression_job(self, group: Sequence[Mean]) -> list[Job]:
+        choice, given, train = self.choices[group[0]], group[0].given, self.splits.train
+        features = self.covariates.features(given, choice.columns)
         targets, constants = {}, {}
         for mean in group:
-            target = self._target(mean)
-            constants[mean] = self._constants(target, averaged=not features)
+            target = self._targets.target(mean)
+            constants[mean] = constant_fits(target, train, self.sample.design.weights, not features)
             if None in constants[mean]:
-                targets[mean] = _never_empty(target, constants[mean], self.splits)
-            else:
-                self.constant += [mean] * bool(features)
-                self._store(mean, [np.full(size, c) for c in constants[mean]], everywhere=True)
+                targets[mean] = never_empty(target, constants[mean], train)
+                continue
+            self.constant += [mean] * bool(features)
+            fitted = [np.full(self.sample.size, value) for value in constants[mean]]
+            self._store(mean, fitted, True)
+            for node in self.plan.applied.get(mean, ()):
+                self._store(node, [values * (node.move.slope is None) for values in fitted], True)
         if not targets:
-            return None
-        design, x = self.sample.design, matrix(features, size)
-        clusters = design.clusters[0] if design.clusters else None
-        task = Task(x, (*targets.values(),), self.splits.train, design.weights, clusters, self.seed)
+            return []
+        task = self._task(features, list(targets.values()))
 
         def accept(predictor: Predictor) -> None:
             everywhere = self.keep_everywhere or not self._nested.isdisjoint(targets)
-            fitted = _predict(predictor, x, self.splits, len(targets), everywhere)
-            for position, mean in enumerate(targets):
-                columns = [values[position] for values in fitted]
-                for split, (column, value) in enumerate(zip(columns, constants[mean], strict=True)):
-                    if value is not None:
-                        column[:] = value
-                    elif not np.isfinite(column).all():
-                        raise LearnerError(
-                            f"{choice.describe()} predicted NaN or infinity for "
-                            f"{self.plan.labels[mean]} in fold {split + 1}. Check the learner."
-                        )
-                if self.kinds[mean] == "fraction":
-                    columns = [np.clip(column, 0, 1) for column in columns]
-                self._store(mean, columns, everywhere)
+            wanted: dict[Move, list[tuple[Node, Mean]]] = defaultdict(list)
+            for mean in targets:
+                wanted[Move()].append((mean, mean))
+                for node in self.plan.applied.get(mean, ()):
+                    wanted[node.move].append((node, mean))
+            for move, nodes in wanted.items():
+                totals: dict[Node, Any] = {}
+                for share, point in self.moves.points(given, choice.columns, move):
+                    fitted = _predict(predictor, task, point, self.splits, everywhere)
+                    for node, mean in nodes:
+                        columns = [values[list(targets).index(mean)] for values in fitted]
+                        self._tidy(mean, columns, constants[mean])
+                        for column, rows in zip(columns, self.splits.held_out, strict=True):
+                            for values in point.values():
+                                column[np.isnan(values if everywhere else values[rows])] = np.nan
+                        earlier = totals.get(node, [0.0] * len(columns))
+                        pairs = zip(earlier, columns, strict=True)
+                        totals[node] = [a + share * b for a, b in pairs] if move.slope else columns
+                for node, columns in totals.items():
+                    self._store(node, columns, everywhere)
 
-        return Job(choice.learner, task, accept)
+        return [Job(choice.learner, task, accept)]
 
-    def _target(self, mean: Mean) -> Target:
-        """A nested target comes from the same split's fits, and its means from the training rows."""
-        sample = self.sample
-        if mean.target.estimated:
-            values = np.array(
-                [self._nested_target(mean, split) for split in range(len(self.splits.train))]
-            )
-        else:
-            values = sample.evaluator({})(mean.target)[None]
-        rows, defined = sample.meets(mean.event)[None], np.isfinite(values)
-        if not defined.all():
-            read = self.splits.train if len(values) > 1 else True
-            broken = (rows & read & ~defined).any(axis=0) & sample.may_meet(self.plan.scope(mean))
-            if broken.any():
-                raise undefined_error(self.plan, self.sample, mean, int(broken.sum()))
-            rows = rows & defined
-        values = values if rows.all() else np.where(rows, values, 0.0)
-        kind = self.kinds[mean]
-        if kind == "fraction" and np.abs(values - 0.5).max() > 0.5 + 1e-9:
-            kind = "real"  # corrections, or a linear learner, took it past 0 or 1
-        values = np.clip(values, 0, 1) if kind == "fraction" else values
-        return Target(self.plan.labels[mean], values, rows, kind, self.plan.families[mean])
+    def _tidy(self, mean: Mean, columns: Sequence[Floats], constants: Sequence[Any]) -> None:
+        """Checks each split's predictions, and changes them in place where the truth is known."""
+        for split, (column, value) in enumerate(zip(columns, constants, strict=True)):
+            if value is not None:
+                column[:] = value
+            elif not np.isfinite(column).all():
+                raise LearnerError(
+                    f"{self.choices[mean].describe()} predicted NaN or infinity for "
+                    f"{self.plan.labels[mean]} in fold {split + 1}. Check the learner."
+                )
+            elif self.kinds[mean] == "fraction":
+                np.clip(column, 0, 1, out=column)
 
-    def _nested_target(self, mean: Mean, split: int) -> Floats:
-        train = self.splits.train[split]
-        known = {inner: self.everywhere[inner][split] for inner in self.plan.inputs[mean]}
-        evaluate = self.sample.evaluator(known, train)
-        values = evaluate(mean.target)
-        for term in self.plan.corrections.get(mean, ()):
-            weights = np.abs(or_zero(evaluate(term.weight)))[train]
-            # Any of the terms may be left out, and one that rests on a few rows is mostly noise.
-            if weights.sum() ** 2 > FEWEST_FOR_CORRECTION * (weights @ weights):
-                values = values + or_zero(evaluate(term.value))
-        return values
+    def _representer_job(self, group: Sequence[Representer]) -> list[Job]:
+        choice = self.choices[group[0]]
+        goals, floors = zip(
+            *(self._targets.goal(node, choice.columns) for node in group), strict=True
+        )
+        task = self._task(self.covariates.features(group[0].given, choice.columns), ())
 
-    def _constants(self, target: Target, averaged: bool) -> list[float | None]:
-        """For each split, the fit if it needs no learner: NaN if there is no row to learn from."""
-        found: list[float | None] = []
-        for split, train in enumerate(self.splits.train):
-            rows = train & target.rows[min(split, len(target.rows) - 1)]
-            values = target.values[min(split, len(target.values) - 1)]
-            first = values[np.argmax(rows)]
-            if not rows.any() or not np.any(rows & (values != first)):
-                found.append(first if rows.any() else np.nan)
-            elif averaged:
-                found.append(np.average(values[rows], weights=self.sample.design.weights[rows]))
-            else:
-                found.append(None)
-        return found
+        def accept(fits: Sequence[Floats]) -> None:
+            for node, values, floor in zip(group, fits, floors, strict=True):
+                self._store(node, list(values + floor), True)
 
-    def _store(self, mean: Mean, fitted: Sequence[Array], everywhere: bool) -> None:
+        assert choice.learner is not None
+        return [Job(Riesz(choice.learner), RieszTask(task, goals), accept)]
+
+    def _fit_densities(self, group: Sequence[Density]) -> None:
+        data, weights, splits = self.sample.data, self.sample.design.weights, self.splits
+        for node in group:
+            values = data.values[node.variable.name]
+            rows = self.sample.meets(node.event) & ~np.isnan(values)
+            name = data.describe(node.variable.name)
+            curves = [fit_density(values[rows & t], weights[rows & t], name) for t in splits.train]
+            self._store(node, [curve.at(values) for curve in curves], True)
+            for split, (curve, own) in enumerate(zip(curves, splits.held_out, strict=True)):
+                known = self.held_out[split // splits.per_repeat]
+                known.setdefault((Curve, node), []).append((curve, own))
+
+    def _store(self, node: Any, fitted: Sequence[Array], everywhere: bool) -> None:
         """`fitted` has each split's values at all rows, or else at its held-out rows."""
         splits = self.splits
         raw = np.empty((splits.repeats, self.sample.size))
-        bounded = self.bounds.apply(mean, fitted, self.choices[mean])
+        bounded = self.bounds.apply(node, fitted, self.choices.get(node, Choice()))
         final = raw if bounded is fitted else np.empty_like(raw)
         for split, rows in enumerate(splits.held_out):
             repeat, own = split // splits.per_repeat, rows if everywhere else slice(None)
             raw[repeat, rows] = fitted[split][own]
             if final is not raw:
                 final[repeat, rows] = bounded[split][own]
-        self.bounds.unbounded[mean] = raw.mean(axis=0) if len(raw) > 1 else raw[0]
+        self.bounds.unbounded[node] = raw.mean(axis=0) if len(raw) > 1 else raw[0]
         for known, values in zip(self.held_out, final, strict=True):
-            known[mean] = values
-        if self.keep_everywhere or mean in self._nested:
-            self.everywhere[mean] = bounded
+            known[node] = values
+        if self.keep_everywhere or getattr(node, "function", node) in self._nested:
+            self.everywhere[node] = bounded
 
 
 def fit_together(fits: Sequence[CrossFit]) -> None:
@@ -192,31 +205,18 @@ def fit_together(fits: Sequence[CrossFit]) -> None:
                 job.accept(predictor)
 
 
-def undefined_error(plan: Plan, sample: Sample, mean: Mean, rows: int) -> DataError:
-    names = ", ".join(map(sample.data.describe, variables_read(mean.target))) or "the regressions"
-    return DataError(
-        f"{plan.text(mean.target)}, inside {plan.label(mean)}, has no finite value in {rows:,} rows. "
-        f"Look at {names} for a division by zero, the logarithm or root of a negative number, or a "
-        "regression that has no rows or given values there."
-    )
-
-
-def _never_empty(target: Target, constants: Sequence[float | None], splits: Splits) -> Target:
-    """A split without rows is fitted to zeros, and that fit is thrown away."""
-    empty = np.array([value is not None and np.isnan(value) for value in constants])[:, None]
-    if not empty.any():
-        return target
-    values, rows = np.where(empty, 0.0, target.values), np.where(empty, splits.train, target.rows)
-    return Target(target.label, values, rows, target.kind, target.family)
-
-
 def _predict(
-    predictor: Predictor, x: Floats, splits: Splits, targets: int, everywhere: bool
+    predictor: Predictor, task: Task, point: Mapping[int, Floats], splits: Splits, everywhere: bool
 ) -> list[Floats]:
-    """(targets, rows) for each split, at all rows or at its held-out rows."""
+    """(targets, rows) for each split, at all rows or its held-out rows, with some columns changed."""
+    x, count = task.x, len(task.targets)
+    if point:
+        x = x.copy()
+        for column, values in point.items():
+            np.copyto(x[:, column], values, where=~np.isnan(values))
     sizes = [len(x) if everywhere else len(rows) for rows in splits.held_out]
-    fitted = [np.empty((targets, size)) for size in sizes]
-    step = max(CHUNK // max(x.shape[1], targets), 1)
+    fitted = [np.empty((count, size)) for size in sizes]
+    step = max(CHUNK // max(x.shape[1], count), 1)
     for start in range(0, max(sizes), step):
         part = slice(start, start + step)
         points = [x[part] if everywhere else x.take(rows[part], axis=0) for rows in splits.held_out]

@@ -12,7 +12,7 @@ from jax.extend.core import Literal, jaxprs_in_params
 from jaxeif.errors import EstimandError
 from jaxeif.graph.algebra import Graph
 from jaxeif.graph.nodes import Constant, Node, Operation, is_binary
-from jaxeif.language.jaxpr import operations, recorder, rules
+from jaxeif.language.jaxpr import language, operations, recorder, rules
 from jaxeif.language.jaxpr.recorder import ROWS
 from jaxeif.language.jaxpr.rules import Nodes, collapsed, each
 
@@ -25,8 +25,6 @@ RECOGNISED = frozenset().union(
     operations.SMOOTH,
     ("jit", "custom_jvp_call", "convert_element_type", "integer_pow", "dot_general"),
 )
-# Stands for a sum over atoms in a mapping of `P.probs`. Such a graph is inspected, never run.
-ACROSS_ATOMS = Operation("across atoms", lambda *args: [args[0] * np.nan])
 
 
 def mixing_error(what: str) -> EstimandError:
@@ -40,6 +38,7 @@ class Reader:
     def __init__(self, graph: Graph, may_mix: bool) -> None:
         self.graph, self.may_mix = graph, may_mix
         self.variables: dict[str, None] = {}
+        self.requirements: dict[Node, str] = {}
 
     def read(self, closed: Any, arguments: Sequence[Nodes] = ()) -> list[Nodes]:
         jaxpr = getattr(closed, "jaxpr", closed)
@@ -66,7 +65,12 @@ class Reader:
     def _equation(self, jaxpr: Any, equation: Any, args: list[Nodes]) -> list[Nodes]:
         name, params, graph = equation.primitive.name, equation.params, self.graph
         if equation.primitive in recorder.LANGUAGE:
-            return [self._language(equation, args)]
+            if equation.primitive is recorder.variable_p:
+                self.variables[params["name"]] = None
+            if equation.primitive is recorder.require_p:
+                self.requirements[args[0][0]] = params["message"]
+                return [self._constant(0.0)]
+            return [language.RULES[equation.primitive](graph, *args, **params)]
         if name in CALLS and self._should_open(equation, args):
             return self.read(params.get("jaxpr") or params["call_jaxpr"], args)
         if not _keeps_units(equation):
@@ -80,22 +84,6 @@ class Reader:
         if rule := self._scalar_rule(equation):
             return [each(rule, *args)]
         return self._general(jaxpr, equation, args)
-
-    def _language(self, equation: Any, args: list[Nodes]) -> Nodes:
-        graph, params = self.graph, equation.params
-        if equation.primitive is recorder.mean_p:
-            items = [item[0] for item in args[1:]]
-            given, event = items[: params["given"]], graph.event(items[params["given"] :])
-            result = each(lambda target: graph.mean(target, given, event), args[0])
-            for position, node in enumerate(result.ravel() if params["name"] else ()):
-                graph.name(node, params["name"] + f"[{position}]" * (result.size > 1))
-            return result if given else result[0, ...]
-        if equation.primitive is recorder.node_p:
-            return np.array(graph.rebuild([params["node"]]), dtype=object)
-        if equation.primitive is recorder.probs_p:
-            return np.array([graph.opaque(ACROSS_ATOMS, [graph.one])], dtype=object)
-        self.variables[params["name"]] = None
-        return np.array([graph.variable(params["name"])], dtype=object)
 
     def _should_open(self, equation: Any, args: list[Nodes]) -> bool:
         """A call stays whole to keep its own derivative, or when its insides would say less."""
@@ -171,7 +159,9 @@ class Reader:
         if not self.may_mix:
             name = equation.params.get("name", equation.primitive.name)
             raise mixing_error(f"`{name}` along the units, as Y.mean(), Y[0] and jnp.sort(Y) do")
-        node = self.graph.opaque(ACROSS_ATOMS, [node for arg in args for node in arg.ravel()])
+        node = self.graph.opaque(
+            language.ACROSS_ATOMS, [node for arg in args for node in arg.ravel()]
+        )
         return [np.full(collapsed(var.aval.shape), node, object) for var in equation.outvars]
 
 

@@ -40,7 +40,12 @@ variable_p = _primitive("variable", lambda name, rows: (rows,))
 probs_p = _primitive("probs", lambda rows: (rows,))
 node_p = _primitive("node", lambda node, rows: (rows,))
 mean_p = _primitive("mean", lambda f, *_, given, name: f.shape if given else f.shape[1:])
-LANGUAGE = {variable_p, probs_p, node_p, mean_p}
+at_p = _primitive("at", lambda f, *_, names, slope: f.shape)
+density_p = _primitive("density", lambda x, *_, given: x.shape)
+require_p = _primitive("require", lambda event, message: ())
+unknowns_p = _primitive("unknowns", lambda start: start.shape)
+solved_p = _primitive("solved", lambda unknowns, equations: unknowns.shape)
+LANGUAGE = {variable_p, probs_p, node_p, mean_p, at_p, density_p, unknowns_p, solved_p, require_p}
 
 
 class Recorder(Distribution):
@@ -62,6 +67,19 @@ class Recorder(Distribution):
 
     def _variable(self, name: str) -> Array:
         return variable_p.bind(name=name, rows=self.rows)
+
+    def _require_of_data(self, event: Array, message: str) -> None:
+        require_p.bind(event, message=message)
+
+    def _at(self, values: Array, changes: dict[str, Array], slope: str | None) -> Array:
+        return at_p.bind(values, *changes.values(), names=tuple(changes), slope=slope)
+
+    def _solve(self, equations: Callable[[Array], Array], start: Array) -> Array:
+        unknowns = unknowns_p.bind(start)
+        return solved_p.bind(unknowns, equations(unknowns))
+
+    def _density(self, x: Array, at: Array, variables: list[Array], events: list[Array]) -> Array:
+        return density_p.bind(x, at, *variables, *events, given=len(variables))
 
     def _mean(
         self, values: Array, variables: list[Array], events: list[Array], name: str | None

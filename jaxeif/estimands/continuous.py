@@ -1,0 +1,145 @@
+"""Effects of a continuous or many-valued treatment `A`: shifts, slopes and dose-response curves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxeif.errors import EstimandError
+from jaxeif.estimands.arguments import Codes, Readings, distinct, ordered_periods, require_values
+from jaxeif.language.distribution import Distribution, Estimand
+
+Unit = Mapping[str, Any]
+DOSE_STEPS = 12  # doses at which each unit stands in for the whole range
+
+
+def shift_mean(delta: float, *, lower: float = -np.inf, upper: float = np.inf) -> Estimand:
+    """The mean outcome had every dose been higher by `delta`: E[q(A + delta, W)], q = E[Y | A, W].
+
+    A unit that the shift would take outside `lower` to `upper` keeps its dose. Assumes consistency,
+    no unmeasured confounding given W, and that each new dose occurs among units with the same W.
+
+    Example: `estimate(shift_mean(-5, lower=0), frame, columns={"W": ["age"], "A": "cigarettes"})`
+
+    Source: Díaz and van der Laan (2012).
+    """
+
+    def policy(A: Any, unit: Unit) -> Any:
+        limit = upper if delta > 0 else lower
+        if np.isinf(limit):
+            return A + delta
+        return A + delta * (A <= limit - delta if delta > 0 else A >= limit - delta)
+
+    return modified_treatment_mean(policy)
+
+
+def shift_effect(delta: float, *, lower: float = -np.inf, upper: float = np.inf) -> Estimand:
+    """What `shift_mean` adds to the observed mean: E[q(A + delta, W)] - E[Y]. It assumes the same.
+
+    Example: `estimate(shift_effect(0.1), frame, columns={"W": ["income"], "A": "log_price"})`
+
+    Source: Díaz and van der Laan (2012).
+    """
+    return lambda P: shift_mean(delta, lower=lower, upper=upper)(P) - P.E(P["Y"])
+
+
+def modified_treatment_mean(policy: Callable[[Any, Unit], Any]) -> Estimand:
+    """The mean outcome had each unit's dose A been `policy(A, unit)`: E[q(policy(A, W), W)].
+
+    `unit` gives other variables by name, and they are conditioned on. Assumes what `shift_mean` does.
+
+    Example: `modified_treatment_mean(lambda A, unit: jnp.where(unit["age"] > 60, 0.9 * A, A))`
+
+    Source: Haneuse and Rotnitzky (2013).
+    """
+
+    def psi(P: Distribution) -> Any:
+        W, A, Y, unit = *P["W", "A", "Y"], Readings(P)
+        dose = policy(A, unit)
+        return P.E(P.at(P.E(Y, given=[W, *unit.values(), A]), A=dose))
+
+    return psi
+
+
+def modified_treatment_regime(
+    policy: Callable[[Any, Unit, Any], Any], periods: Codes, *, censoring: bool = False
+) -> Estimand:
+    """The mean final outcome had each period's dose been `policy(A, unit, t)`, with nobody lost.
+
+    The variables are those of `regime_mean`. From Q = Y, go back through the periods: regress Q on
+    the history and A{t} among C{t} = 1, and evaluate it at the new dose. Assumes consistency, that
+    each period's history controls confounding of its dose with all that follows, and that the new
+    doses occur.
+
+    Example: `modified_treatment_regime(lambda A, unit, t: A - (A >= 2), periods=4)`
+
+    Source: Díaz, Williams, Hoffman and Schenck (2023).
+    """
+    periods = ordered_periods(periods)
+
+    def psi(P: Distribution) -> Any:
+        unit, history, steps = Readings(P), [P["W"]], []
+        for t in periods:
+            dose = policy(P[f"A{t}"], unit, t)
+            history += [P[f"L{t}"], *unit.values(), P[f"A{t}"]]
+            if censoring:
+                require_values(P, f"C{t}", (0, 1), "It is 1 while the unit is observed.")
+                history.append(P[f"C{t}"] == 1)
+            steps.append((list(history), {f"A{t}": dose}))
+        Q = P["Y"]
+        for given, change in reversed(steps):
+            Q = P.at(P.E(Q, given=given), **change)
+        return P.E(Q)
+
+    return psi
+
+
+def average_derivative(weight: Callable[[Any], Any] | None = None) -> Estimand:
+    """The mean slope of the outcome in the dose: E[w(A) dq/dA] / E[w(A)], q = E[Y | A, W].
+
+    Assumes consistency, no unmeasured confounding given W, and that w times the density of A falls
+    to zero at the edges of its range. For a dose with hard limits, give a `weight` that is 0 there.
+
+    Example: `estimate(average_derivative(), frame, columns={"W": ["income"], "A": "log_price"})`
+
+    Source: Härdle and Stoker (1989); Newey and Stoker (1993).
+    """
+
+    def psi(P: Distribution) -> Any:
+        W, A, Y = P["W", "A", "Y"]
+        w = 1.0 if weight is None else weight(A)
+        return P.E(w * P.diff(P.E(Y, given=[W, A]), "A")) / P.E(w)
+
+    return psi
+
+
+def dose_response_projection(doses: Sequence[float], degree: int = 1) -> Estimand:
+    """At each of `doses`, the polynomial nearest to the curve a -> E[E[Y | A = a, W]] over their range.
+
+    The curve itself has no efficient influence function, but its least-squares projection has. Each
+    unit is moved to a comb of doses that starts from its own, so that together they cover the range
+    evenly. Assumes consistency, no unmeasured confounding, and that the range occurs at every W.
+
+    Example: `estimate(dose_response_projection([5, 10, 15, 20], degree=2), frame, columns=...)`
+
+    Source: Neugebauer and van der Laan (2007).
+    """
+    doses = distinct(doses, "doses")
+    if len(doses) < 2 or not 0 <= degree <= 6:
+        raise EstimandError("Give at least two `doses`, and a `degree` from 0 to 6.")
+    low, span = min(doses), max(doses) - min(doses)
+
+    def basis(a: Any) -> Any:
+        return jnp.stack([(2 * (a - low) / span - 1) ** k for k in range(degree + 1)], axis=-1)
+
+    def psi(P: Distribution) -> Any:
+        W, A, Y = P["W", "A", "Y"]
+        q, place = P.E(Y, given=[W, A]), (A - low) / span * DOSE_STEPS
+        comb = [low + (place - jnp.floor(place) + k) * span / DOSE_STEPS for k in range(DOSE_STEPS)]
+        gram = P.E(sum(basis(a)[:, :, None] * basis(a)[:, None, :] for a in comb))
+        moments = P.E(sum(basis(a) * P.at(q, A=a)[:, None] for a in comb))
+        curve = basis(jnp.array(doses, dtype=float)) @ jnp.linalg.solve(gram, moments)
+        return dict(zip(doses, curve, strict=True))
+
+    return psi

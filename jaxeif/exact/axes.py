@@ -1,0 +1,85 @@
+"""Which variables a check has to treat as continuous, and the grid that it then uses."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from jaxeif.errors import EstimandError
+from jaxeif.exact.grid import REACH, Grid
+from jaxeif.exact.support import GENERIC_RANGES, Values
+from jaxeif.graph.evaluate import Evaluator
+from jaxeif.graph.nodes import Applied, Density, Indicator, Node, Root, Variable, means, walk
+from jaxeif.language.jumps import is_threshold, jumps_in
+
+FINEST, COARSEST, MOST_ATOMS = 560, 100, 1_500_000  # points on an axis, and in all
+
+
+class Axes:
+    """A threshold or a slope needs a continuous variable. A shift or a density has one unless
+    its values are listed."""
+
+    def __init__(self, roots: Sequence[Node], values: Values) -> None:
+        self.values, nodes = values, walk(roots)
+        self.moves = [node.move for node in nodes if isinstance(node, Applied)]
+        equations = [e for node in nodes if isinstance(node, Root) for e in node.system.equations]
+        expressions = [*(mean.target for mean in means(roots)), *equations]
+        steps = [s for e in expressions for s in jumps_in(e) if is_threshold(s)]
+        needed = [*map(self._crossing, steps), *(move.slope for move in self.moves if move.slope)]
+        wanted = [name for move in self.moves for name in move.names]
+        wanted += [node.variable.name for node in nodes if isinstance(node, Density)]
+        wanted = [name for name in wanted if name not in (*values.stated, *values.levels)]
+        self.continuous = list(dict.fromkeys(needed + wanted))
+        if self.continuous and values.structure is not None:
+            raise EstimandError(
+                f"This check needs a continuous {self.continuous[0]}, which a Discrete cannot hold. "
+                "Pass `support` as a dict of values for the other variables."
+            )
+
+    def _crossing(self, step: Node) -> str:
+        """The variable that crosses a threshold: the one standing alone, as Y does in Y <= a + b X."""
+        assert isinstance(step, Indicator)
+        alone = [arg.name for arg in step.subject.args if isinstance(arg, Variable)]
+        return min(
+            step.sources, key=lambda name: (name in self.values.levels, name not in alone, name)
+        )
+
+    def draw(self, seed: int, override: Mapping[str, Sequence[float]]) -> Grid:
+        axes = {**self.values.grid(seed, 2), **override}
+        coarse = prod(len(axis) for name, axis in axes.items() if name not in self.continuous)
+        points = min(FINEST, int((MOST_ATOMS / 4 / coarse) ** (1 / len(self.continuous))))
+        points = max(points, COARSEST)
+        if coarse * points ** len(self.continuous) > MOST_ATOMS:
+            raise EstimandError(
+                f"A check with {len(self.continuous)} continuous variables needs more than "
+                f"{MOST_ATOMS:,} atoms. Check the same estimand with fewer periods."
+            )
+        fine = {}
+        for name in self.continuous:
+            middle, scale = self._place(name)
+            if seed >= len(GENERIC_RANGES):  # the first rounds failed, perhaps on a logarithm
+                middle = max(middle, (REACH + 1) * scale)
+            fine[name] = middle + scale * np.linspace(-REACH, REACH, points)
+        ordered = {name: fine.get(name, np.asarray(axes[name])) for name in axes}
+        return Grid.smooth(ordered, self.continuous, seed)
+
+    def _place(self, name: str) -> tuple[float, float]:
+        """A middle and a spread that take in the thresholds, and leave room for the shifts."""
+        marks = self.values.stated.get(name) or sorted(self.values.landmarks.get(name, {0.0}))
+        middle, scale = (
+            (np.nanmin(marks) + np.nanmax(marks)) / 2,
+            np.nanmax(marks) - np.nanmin(marks),
+        )
+        scale = max(scale / 2, 1.0)
+        for move in self.moves:
+            for moved, value in zip(move.names, move.values, strict=True):
+                if moved == name and value.sources == {name}:
+                    probes = middle + np.array([-1.0, 0.0, 1.0])
+                    scale = max(scale, np.nanmax(np.abs(Evaluator({name: probes})(value) - probes)))
+        return float(middle), float(scale)
+
+    def tolerance(self, grid: Grid) -> float:
+        """Relative to the EIF's size. A fixed threshold falls anywhere within a step of the grid."""
+        step = 2 * REACH / min(len(grid.axes[name]) for name in self.continuous)
+        edged = any(name in self.values.landmarks for name in self.continuous)
+        return max(0.002, step**2) + step * edged

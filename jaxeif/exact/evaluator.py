@@ -1,0 +1,120 @@
+"""Evaluates a graph on a finite distribution."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxeif.errors import EstimandError
+from jaxeif.exact.cells import cell_codes, cell_means, cell_totals, find_cells
+from jaxeif.exact.roots import differentiable_root
+from jaxeif.graph.evaluate import Evaluator, multiply, namespace
+from jaxeif.graph.nodes import (
+    Applied,
+    Array,
+    Delta,
+    Density,
+    External,
+    Mean,
+    Move,
+    Node,
+    Representer,
+    Root,
+    covariates_of,
+    walk,
+)
+
+Stencil = Sequence[tuple[Array, Array]]  # a value is the sum of coefficient * values[atom]
+NO_SLOPE = (
+    "A Discrete has no derivative in a variable, so P.diff cannot run on one. check_eif, with no "
+    "`support` for that variable, uses a fine grid."
+)
+
+
+class Exact(Evaluator):
+    def __init__(
+        self, atoms: Mapping[str, Array], probs: Array, known: Mapping[Node, Array] | None = None
+    ) -> None:
+        super().__init__(atoms, known, self._mean)
+        self.probs, self.size = probs, len(probs)
+        self._cells: dict[tuple[Node, ...], Array] = {}
+
+    def cells(self, given: tuple[Node, ...]) -> Array:
+        if given not in self._cells:
+            self._cells[given] = cell_codes([self(item) for item in given], self.size)
+        return self._cells[given]
+
+    def each(self, node: Node) -> Array:
+        """The node's value at each atom, even if it is the same at all."""
+        values = self(node)
+        return values if np.ndim(values) else values + np.zeros(self.size)
+
+    def _mean(self, node: Mean, target: Array, *_: Array) -> Array:
+        return cell_means(self.probs, target, self.each(node.restriction), self.cells(node.given))
+
+    def external(self, node: External) -> Array:
+        if isinstance(node, Applied):
+            values = self(node.function)
+            stencil = self.stencil(covariates_of(node.function), node.move)
+            if isinstance(node.function, Density):  # there is no mass off the support
+                stencil = [(atoms, np.nan_to_num(share)) for atoms, share in stencil]
+            return sum(multiply([share, values[atoms]]) for atoms, share in stencil)
+        if isinstance(node, Delta):
+            return self.delta(self(node.args[0]))
+        if isinstance(node, Root):
+            return self._root(node)
+        assert isinstance(node, Density | Representer)
+        mass = multiply([self.probs, *(self(test) for test in node.event)])
+        within = cell_totals(mass, self.cells(node.given))
+        if isinstance(node, Density):
+            own = cell_totals(mass, self.cells(covariates_of(node)))
+            return multiply([own, within], (1, -1)) / self.spacing(node.variable.name)
+        codes = self.cells(node.given)
+        arriving = sum(
+            cell_totals(multiply([self.probs, self(c), share]), codes[atoms], codes)
+            for c, move in node.uses
+            for atoms, share in self.stencil(node.given, move)
+        )
+        return multiply([arriving, within], (1, -1))
+
+    def stencil(self, given: tuple[Node, ...], move: Move) -> Stencil:
+        """For each atom, one whose `given` are what the move makes them. NaN marks that none is."""
+        if move.slope:
+            raise EstimandError(NO_SLOPE)
+        moved = Evaluator(
+            {**self.variables, **dict(zip(move.names, map(self.each, move.values), strict=True))}
+        )
+        atoms = find_cells([self(item) for item in given], [moved(item) for item in given])
+        return [(atoms, np.where(atoms < 0, np.nan, 1.0))]
+
+    def spacing(self, name: str) -> float:
+        """The width that an atom stands for: 1, so that a density is a mass."""
+        return 1.0
+
+    def delta(self, argument: Array) -> Array:
+        return (argument == 0) * 1.0
+
+    def fresh(self, known: Mapping[Node, Array]) -> "Exact":
+        return Exact(self.variables, self.probs, known)
+
+    def _root(self, node: Root) -> Array:
+        system = node.system
+        others = [
+            n for n in walk(system.equations, lambda n: isinstance(n, Root)) if isinstance(n, Root)
+        ]
+        known: dict[Node, Array] = {
+            root: self(root) for root in others if root.system is not system
+        }
+
+        def first(value: Array) -> Array:
+            return value[0] if np.ndim(value) else value
+
+        def equations(point: Array) -> Array:
+            inner = self.fresh(known | {root: point[i] for i, root in enumerate(system.roots)})
+            inner._cells = self._cells
+            values = [first(inner(equation)) for equation in system.equations]
+            return namespace(*values).stack(values)
+
+        starts = [first(self(root.args[0])) for root in system.roots]
+        solution = differentiable_root(equations, namespace(*starts).stack(starts))
+        self.values.update({root: solution[i] for i, root in enumerate(system.roots)})
+        return self.values[node]

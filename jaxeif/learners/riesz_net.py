@@ -1,0 +1,101 @@
+"""A neural net on what the series left of a Riesz representer."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxeif.learners.device import round_up
+from jaxeif.learners.net import Net
+from jaxeif.learners.network import Network, Parameters
+from jaxeif.learners.riesz_series import Problem
+from jaxeif.learners.task import Floats
+from jaxeif.learners.workers import stop_if_abandoned
+
+BATCH, ROUND = 128, 48  # rows a step, and steps between looks at the validation loss
+VALIDATION_SHARE = 0.25
+CLEAR_GAIN = 2.0  # standard errors by which the net must beat the series
+
+
+def refine(net: Net, problem: Problem, index: Floats, rng: np.random.Generator) -> Floats:
+    """`index` plus the net at its best validation loss, if that is clearly lower than without it."""
+    rows = problem.rows
+    aside = problem.draws[rows] < min(VALIDATION_SHARE, 20_000 / len(rows))
+    training, validation = rows[~aside], rows[aside]
+    if min(len(training), len(validation)) < BATCH:
+        return index
+    width = round_up(max(problem.basis.inputs({}, rows[:1]).shape[1], 16), 1)
+    size = np.sqrt(np.mean(problem.b[:, rows].sum(axis=0) ** 2 + index[rows] ** 2))
+    spread = 1.0 if problem.positive else size
+
+    def inputs(points: Any, at: Floats) -> Floats:
+        z = np.array([problem.basis.inputs(point, at) for point in points], np.float32)
+        return np.pad(z, ((0, 0), (0, 0), (0, width - z.shape[2])))
+
+    def batch(at: Floats) -> tuple[Floats, Floats]:
+        columns = np.vstack([index[at] / spread, problem.inside[at], problem.b[:, at] / spread])
+        return inputs([{}, *problem.points], at), columns.astype(np.float32)
+
+    def in_blocks(function: Any, arrays: Any, count: int) -> Floats:
+        def block(array: Floats, start: int) -> Floats:
+            return array.take(np.arange(start, start + 512), axis=1, mode="clip")
+
+        found = [function(*(block(a, start) for a in arrays)) for start in range(0, count, 512)]
+        return np.concatenate(found)[:count].astype(float)
+
+    with jax.enable_x64(False):
+        network, best, lowest = net._network, None, 0.0
+        parameters = net._start(width, rng)
+        state = (parameters, parameters, network.optimizer.init(parameters))
+        held = batch(validation)
+        baseline = held[1][1] * problem.cost(held[1][0].astype(float))
+        for _ in range(0, net.steps, ROUND):
+            stop_if_abandoned()
+            z, columns = batch(rng.choice(training, ROUND * BATCH))
+            state = _advance(network, problem.positive, state, z, columns)
+            losses = partial(_losses, network, problem.positive, state[1])
+            gains = in_blocks(losses, held, len(validation)) - baseline
+            if not gains.sum() < lowest:
+                break
+            lowest = gains.sum()
+            if lowest < -CLEAR_GAIN * np.sqrt(gains @ gains):
+                best = state[1]
+        if best is None:
+            return index
+        everywhere = [inputs([{}], np.arange(len(index)))]
+        return index + spread * in_blocks(partial(_outputs, network, best), everywhere, len(index))
+
+
+@jax.jit
+def _outputs(network: Network, parameters: Parameters, z: jax.Array) -> jax.Array:
+    return network.apply(parameters, z[0])
+
+
+@partial(jax.jit, static_argnums=1)
+def _losses(
+    network: Network, positive: bool, parameters: Parameters, z: jax.Array, columns: jax.Array
+) -> jax.Array:
+    """`z` is (1 + points, rows, inputs). `columns` has the series' index, `inside`, then each b."""
+    outputs = network.apply(parameters, z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
+    index = columns[0] + outputs[0]
+    cost = jnp.exp(jnp.minimum(index, 50)) if positive else index**2 / 2
+    return columns[1] * cost - (columns[2:] * outputs[1:]).sum(axis=0)
+
+
+@partial(jax.jit, static_argnums=1)
+def _advance(network: Network, positive: bool, state: Any, z: jax.Array, columns: jax.Array) -> Any:
+    def step(state: Any, batch: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+        parameters, average, memory = state
+        slopes = jax.grad(lambda p: _losses(network, positive, p, *batch).mean())(parameters)
+        updates, memory = network.optimizer.update(slopes, memory, parameters)
+        parameters = optax.apply_updates(parameters, updates)
+        return (parameters, optax.incremental_update(parameters, average, 0.05), memory), None
+
+    batches = tuple(
+        jnp.moveaxis(array.reshape(len(array), ROUND, BATCH, *array.shape[2:]), 1, 0)
+        for array in (z, columns)
+    )
+    return jax.lax.scan(step, state, batches)[0]

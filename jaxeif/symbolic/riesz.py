@@ -1,0 +1,37 @@
+"""The weight of a regression that is evaluated away from the units' own values."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from jaxeif.graph.nodes import Event, Mean, Move, Node
+from jaxeif.symbolic.expectation import Part, expect_part, split_parts
+from jaxeif.symbolic.model import Model
+
+
+def riesz_ratio(model: Model, uses: Sequence[tuple[Node, Move]], mean: Mean, direct: bool) -> Node:
+    """The weight, short of I(B), that gives the sum of E[c m(move)] over the uses.
+
+    Factors of c that no move changes stay outside the representer, so over time it is a product
+    of one ratio for each period. The chance of B is a probability of its own, unless `direct`.
+    """
+    graph = model.graph
+    event = tuple(test for test in mean.event if not model.measurable(test, mean.given))
+    groups: dict[tuple[Node, Event], dict[Move, list[Node]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for c, move in uses:
+        steady = tuple(item for item in mean.given if item.sources.isdisjoint(move.variables))
+        for part in split_parts(model, c, steady):
+            scale, outside = graph.split_scale(part.outside)
+            shared = event if direct else [t for t in event if model.implies(part.tests, t)]
+            inside = graph.multiply(graph.constant(scale), *part.tests, part.inside)
+            groups[outside, tuple(sorted(shared, key=model.order))][move].append(inside)
+    terms = []
+    for (outside, shared), by_move in groups.items():
+        totals = [(graph.add(*parts), move) for move, parts in by_move.items()]
+        scale = graph.split_scale(totals[0][0])[0] or 1.0  # so that multiples share a representer
+        own = [(graph.sum([(1 / scale, c)]), move) for c, move in totals]
+        chance = expect_part(model, Part(graph.one, event, graph.one), mean.given, shared)
+        weight = graph.multiply(outside, graph.representer(mean.given, shared, own))
+        terms.append((scale, graph.divide(weight, chance)))
+    return graph.sum(terms)
