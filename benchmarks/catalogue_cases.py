@@ -234,3 +234,15 @@ CASES = {
         TIMES | {"D": [0, 1, 2]},
     ),
 }
+
+# The member of each family that the coverage and timing studies run.
+FAMILIES = {
+    "Point treatment": "risk_ratio",
+    "Heterogeneity and association": "subgroup_effects",
+    "Instruments": "late",
+    "Mediation": "natural_effects",
+    "Difference-in-differences": "event_study",
+    "Transport": "transported_ate",
+    "Time-varying treatment": "regime_mean",
+    "Survival": "survival_curve",
+}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from jaxeif.graph.events import possible
 from jaxeif.graph.nodes import Event, Indicator, Mean, Node, Sum, factors, is_constant
 from jaxeif.symbolic.model import Model
 
@@ -27,7 +28,7 @@ def density_ratio(model: Model, c: Node, mean: Mean) -> Node:
     event = [test for test in mean.event if not model.measurable(test, given)]
     numerators: dict[Event, list[Node]] = defaultdict(list)
     for part in split_parts(model, c, given):
-        shared = tuple(sorted((t for t in event if model.implies(part.tests, t)), key=model.order))
+        shared = _cancelled(model, event, part.tests, given)
         numerators[shared].append(
             graph.multiply(part.outside, expect_part(model, part, given, shared))
         )
@@ -40,6 +41,29 @@ def density_ratio(model: Model, c: Node, mean: Mean) -> Node:
             for shared, terms in numerators.items()
         )
     )
+
+
+def _cancelled(
+    model: Model, event: list[Indicator], tests: Event, given: tuple[Node, ...]
+) -> Event:
+    """The tests of `event` that `tests` imply, which are conditioned on first.
+
+    One that would jump the queue stays in its place if a sibling regression needs its probability
+    there anyway, as the four cells of a difference-in-differences do.
+    """
+    shared: list[Indicator] = []
+    skipped: set[Indicator] = set()
+    for test in sorted(event, key=model.order):
+        siblings = (
+            set(mean.given) == set(given) and not possible([*mean.event, test])
+            for mean in model.written
+            if skipped and skipped.issubset(mean.event)
+        )
+        if model.implies(tests, test) and not any(siblings):
+            shared.append(test)
+        else:
+            skipped.add(test)
+    return tuple(shared)
 
 
 def expect_part(model: Model, part: Part, given: tuple[Node, ...], event: Event) -> Node:

@@ -1,0 +1,105 @@
+"""One contract for every entry of the catalogue, and the classical estimators that they contain."""
+
+import inspect
+
+import numpy as np
+import pytest
+from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
+
+import jaxeif as je
+from benchmarks import catalogue_worlds as worlds
+from benchmarks.catalogue_cases import CASES, POPULATION
+from jaxeif import estimands as e
+
+ROWS = 20_000
+ELSEWHERE = (
+    "continuous",
+    "quantiles",
+    "wide",
+)  # no Discrete can check these families, or no estimand
+ENTRIES = [name for name in e.__all__ if not getattr(e, name).__module__.endswith(ELSEWHERE)]
+UNSPLIT = {"learner": je.GLM(), "folds": 1}
+
+
+def test_every_entry_is_under_contract():
+    assert {name.split(":")[0] for name in CASES} == set(ENTRIES)
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_an_entry_documents_assumptions_example_and_source(name):
+    text = inspect.getdoc(getattr(e, name))
+    assert "assume" in text.lower()
+    assert f"{name}(" in text.split("Example:")[1]
+    assert "Source:" in text
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_derived_eif_is_the_exact_one(name):
+    case = CASES[name]
+    je.check_eif(case.psi, je.derive_eif(case.psi, case.support), case.support).assert_passed()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_estimate_recovers_the_truth(name):
+    case = CASES[name]
+    result = je.estimate(case.psi, case.world(ROWS, 0), columns=case.columns, learner=je.GLM())
+    errors = np.ravel(result.std_error) * np.sqrt(1 + ROWS / POPULATION)
+    assert np.all(errors < 0.1)
+    assert np.all(np.abs(np.ravel(result.estimate) - case.true_values()) < 3.5 * errors)
+
+
+def test_without_covariates_the_curve_is_kaplan_meier_with_greenwoods_error():
+    frame = worlds.timed(600, 0)
+    result = je.estimate(e.survival_curve(6), frame, columns={"W": []}, **UNSPLIT)
+    area = je.estimate(e.restricted_mean_survival(6), frame, columns={"W": []}, **UNSPLIT)
+    for a, arm in frame.groupby("A"):
+        curve = SurvfuncRight(arm["T"], arm.D)
+        np.testing.assert_allclose(result.estimate[a], curve.surv_prob[:6])
+        np.testing.assert_allclose(result.std_error[a], curve.surv_prob_se[:6])
+        assert area.estimate[a] == pytest.approx(1 + curve.surv_prob[:5].sum())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
+def test_without_covariates_the_incidence_is_aalen_johansen():
+    frame = worlds.timed(600, 0)
+    result = je.estimate(
+        e.cumulative_incidence(5), frame, columns={"W": [], "D": "cause"}, **UNSPLIT
+    )
+    for a, arm in frame.groupby("A"):
+        for cause, curve in enumerate(CumIncidenceRight(arm["T"], arm.cause).cinc, 1):
+            np.testing.assert_allclose(result.estimate[cause, a], curve[:5])
+
+
+def test_the_restricted_mean_of_continuous_times_has_no_bias_from_the_periods():
+    frame, truth = worlds.timed(ROWS, 0, whole=False), worlds.timed(POPULATION, 1, a=0, whole=False)
+    psi = e.restricted_mean_survival(6, periods=6, arms=[0])
+    result = je.estimate(psi, frame, columns={"W": ["x1", "x2"]}, learner=je.GLM())
+    # Reading the curve at either end of each period would be off by 0.4.
+    assert result.estimate[0] == pytest.approx(truth["T"].clip(upper=6).mean(), abs=0.06)
+
+
+def test_with_linear_regressions_the_iv_coefficient_is_two_stage_least_squares():
+    frame = worlds.linear(500, 0).assign(one=1)
+    Z, X = (frame[[first, "one", "x1", "x2"]].to_numpy() for first in "ZA")
+    result = je.estimate(e.partially_linear_iv(), frame, columns={"W": ["x1", "x2"]}, **UNSPLIT)
+    assert result.estimate == pytest.approx(np.linalg.solve(Z.T @ X, Z.T @ frame.Y)[0])
+
+
+def test_a_rule_is_adjusted_for_what_it_reads_even_if_w_leaves_it_out():
+    psi, frame = e.rule_value(lambda unit: unit["x1"] > 0), worlds.point(500, 0)
+    both, one = (
+        je.estimate(psi, frame, columns={"W": W}, **UNSPLIT) for W in (["x2", "x1"], ["x2"])
+    )
+    assert one.estimate == pytest.approx(both.estimate)
+
+
+def test_options_change_the_estimand_as_they_say():
+    P = je.Discrete.random({"W": [0, 1, 2], "A": [0, 1], "Y": [0.0, 1.0]})
+    total = float(e.treatment_mean(0)(P) + e.treatment_mean(1)(P))
+    assert e.optimal_value()(P) + e.optimal_value(minimise=True)(P) == pytest.approx(
+        total, rel=1e-5
+    )
+    assert e.incremental_means([1])(P)[1] == pytest.approx(float(P.E(P["Y"])), rel=1e-5)
+    one_period = je.Discrete({"L1": 0 * P.atoms["W"], "A1": P.atoms["A"], **P.atoms}, P.probs)
+    slope = e.marginal_structural_model(1, link="logit")(one_period)["cumulative"]
+    assert np.exp(slope) == pytest.approx(float(e.odds_ratio()(P)), rel=1e-4)
