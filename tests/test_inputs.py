@@ -92,7 +92,8 @@ class TestSmallArms:
         with pytest.raises(je.DataError, match=r"Only 3 of the rows have A=1.*folds=3"):
             run(data, ATT)
         # With one treated row in each fold, every fit sees the other two.
-        result = run(data, ATT, {"W": []}, folds=3)
+        with pytest.warns(je.ReliabilityWarning, match="One row dominates"):
+            result = run(data, ATT, {"W": []}, folds=3)
         assert result.estimate == pytest.approx(data.Y[:3].mean() - data.Y[3:].mean(), abs=0.01)
         assert result.degrees_of_freedom == pytest.approx(2)
 
@@ -459,9 +460,9 @@ class TestSize:
         with pytest.raises(je.DataError, match="50,000,000"):
             run(dict.fromkeys(["x1", "x2", "A", "Y"], np.broadcast_to(0.0, 60_000_000)))
         arm = np.arange(1_000_000) % 200
-        with pytest.raises(je.DataError, match="400 regressions.*limits"):
+        with pytest.raises(je.DataError, match=r"400 regressions.*limits"):
             run({"A": arm, "Y": arm / 7}, self.every_arm, {"W": []})
-        with pytest.raises(je.DataError, match="'z' gives 2,500.*limits"):
+        with pytest.raises(je.DataError, match=r"'z' gives 2,500.*limits"):
             run(simulate(10_000).assign(z=pd.Categorical(np.arange(10_000) % 2500)), columns=EXTRA)
         with pytest.raises(je.DataError, match="limit on these rows is 1,000 fits"):
             run(BASE, repeats=201)

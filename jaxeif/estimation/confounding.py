@@ -29,6 +29,8 @@ class Use(NamedTuple):
 
 def confounding_scale(plan: Plan, sample: Sample, solution: Solution) -> Floats | None:
     """(entries, 3): S, its variance, and its covariance with the estimate."""
+    if plan.densities:
+        return None
     families: dict[int, list[Use]] = defaultdict(list)  # the arms of an outcome are one regression
     for slopes, expansion in zip(solution.jacobian.T, plan.marginals.values(), strict=True):
         for term in expansion.terms[:-1]:

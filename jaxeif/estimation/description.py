@@ -32,9 +32,9 @@ def facts(analysis: Analysis, overlaps: Sequence[Overlap]) -> list[tuple[str, st
         "Regressions": [f"{fit.plan.labels[m]}: {c.describe()}" for m, c in fit.choices.items()],
         "Missing": [*analysis.missing_notes, *_missing_covariates(fit)],
         "Bounded": [
-            f"{o.label} was raised to {o.bound:.3g} in {o.count_below(o.bound):,} of the rows."
+            f"{o.label} was raised to {o.bound:.3g} in {o.bounded:,} of the rows."
             for o in overlaps
-            if o.count_below(o.bound)
+            if o.bounded
         ],
         "Constant": [f"{fit.plan.labels[mean]} has a constant target." for mean in fit.constant],
     }
@@ -126,7 +126,9 @@ def influence_warnings(inference: Inference, sample: Sample) -> list[str]:
                 f"row {listing(sample.data.index[[row]])} accounts for "
                 f"{squares[row] / squares.sum():.0%} of the variance{entry}"
             )
-    advice = "Look for a wild value or a large weight there: see .diagnostics.influential()."
+    advice = (
+        "Look for a wild value, a large weight or a lone event: see .diagnostics.influential()."
+    )
     return [f"One row dominates: {'; '.join(found[:3])}. {advice}"] * bool(found)
 
 

@@ -10,9 +10,9 @@ from jaxeif.estimation.data.design import Codes, Design
 from jaxeif.estimation.data.features import Feature
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.plan import Divisor
-from jaxeif.estimation.requirements import covariate_warnings
 from jaxeif.estimation.results.diagnostics import Overlap
 from jaxeif.estimation.sample import Known
+from jaxeif.estimation.suspicions import suspicions
 from jaxeif.graph.nodes import Array, Indicator, Mean, factors, surface
 from jaxeif.learners.task import Mask
 
@@ -30,7 +30,9 @@ class Region(NamedTuple):
     """An open interval of a feature, in which no row has the event."""
 
     surprise: float  # minus the log of the chance of that, roughly
-    expected: int  # events among the same number of neighbouring rows
+    expected: (
+        int  # events, going by the rows on either side and by all others, whichever gives fewest
+    )
     rows: int
     low: float
     high: float
@@ -69,12 +71,12 @@ def check_covariates(fit: CrossFit) -> Iterator[str]:
             region, feature = max(found, key=lambda pair: pair[0])
             message = (
                 f"none of the {region.rows:,} rows with {_place(feature, region)} has "
-                f"{subjects.event}, against {region.expected:,} of as many other rows."
+                f"{subjects.event}, where other rows suggest {region.expected:,}."
             )
             if region.surprise >= CERTAIN:
                 raise OverlapError(f"No overlap: {message} {REMEDY}")
             yield f"Weak overlap: {message} The estimate extrapolates there."
-    yield from covariate_warnings(fit.plan, fit.sample.data)
+    yield from suspicions(fit)
 
 
 def _gaps(values: Array, events: Codes, needed: Codes) -> Iterator[tuple[float, float]]:
@@ -104,18 +106,18 @@ def _empty_region(
     count, inside = int(np.count_nonzero(within & subjects.needed)), within & subjects.among
     if count < SUSPECT:
         return None
-    expected = []
+    # Rows of one cluster are one piece of evidence.
+    units = min(count, design.units(inside))
+    expected = [units * np.mean(subjects.holds[subjects.among & ~within])]
     for sign, edge in ((-1.0, low), (1.0, high)):
         if np.isfinite(edge):
             distance = sign * (values - edge)
             side = subjects.among & (distance >= 0)
             total = min(np.count_nonzero(inside), np.count_nonzero(side))
             near = side & (distance <= np.partition(distance[side], total - 1)[total - 1])
-            rate = np.mean(subjects.holds[near])
-            # Rows of one cluster are one piece of evidence.
-            expected.append(min(count, design.units(inside), design.units(near)) * rate)
+            expected.append(min(units, design.units(near)) * np.mean(subjects.holds[near]))
     # There are two tails, but as many gaps as events, and the longest was picked.
-    tries = np.count_nonzero(subjects.holds) if len(expected) == 2 else 1
+    tries = np.count_nonzero(subjects.holds) if np.isfinite([low, high]).all() else 1
     surprise = min(expected) - np.log(tries)
     return Region(surprise, round(min(expected)), count, low, high) if surprise >= SUSPECT else None
 
@@ -153,6 +155,7 @@ def check_probabilities(fit: CrossFit) -> Iterator[Overlap]:
             label=f"1 - {label}" if divisor.opposite else label,
             event=subjects.event,
             probability=chance,
+            lowest=fit.bounds.lowest.get(divisor, chance),
             holds=subjects.holds,
             among=subjects.among,
             needed=subjects.needed,

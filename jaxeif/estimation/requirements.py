@@ -11,9 +11,10 @@ from jaxeif.estimation.data.dataset import Dataset
 from jaxeif.estimation.fitting.choices import Choice
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
+from jaxeif.exact.support import no_eif_at_a_point
 from jaxeif.graph.evaluate import multiply
 from jaxeif.graph.nodes import Indicator, Mean, Node, Variable, means, variables_read, walk
-from jaxeif.learners.task import Floats, Mask
+from jaxeif.learners.task import Mask
 
 MOST_REGRESSIONS, MOST_PREDICTIONS = 2_000, 400_000_000
 
@@ -36,10 +37,8 @@ def require_matched_values(roots: Sequence[Node], data: Dataset) -> None:
             raise DataError(f"{data.describe(name)} is missing in every row.")
         if len(found) > max(20, data.size / 10) and np.any(found != found.round()):
             raise DataError(
-                f"{data.describe(name)} is continuous, and equals {value:g} in {matches} rows. A "
-                "mean at one value of a continuous variable, such as a conditional effect at a "
-                "point or a dose-response curve, has no efficient influence function. Use a range, "
-                f"as in ({name} > a) & ({name} <= b), or a projection on a few terms."
+                f"{data.describe(name)} is continuous, and equals {value:g} in {matches} rows. "
+                + no_eif_at_a_point(name)
             )
         may_be_absent = set(found) <= {0, 1} or found[0] < value < found[-1]
         if not matches and ((test in restrictions and test.relation == "==") or not may_be_absent):
@@ -61,40 +60,6 @@ def require_separate_roles(roots: Sequence[Node], data: Dataset) -> None:
         for covariates in lists:
             if read and read <= data.reveals[covariates]:
                 raise _both_roles(data, min(read), covariates)
-
-
-def covariate_warnings(plan: Plan, data: Dataset) -> Iterator[str]:
-    """Covariates that are empty, or that are an outcome under another name or in other units."""
-    empty = [
-        c.name
-        for name, own in data.columns.items()
-        for c in own
-        if c.missing == data.size and name not in data.values
-    ]
-    if empty:
-        yield f"Nothing is adjusted for {listing(empty)}: every value is missing."
-    pairs = dict.fromkeys(
-        (name, item.name)
-        for mean in plan.written
-        if not mean.target.estimated
-        for name in variables_read(mean.target)
-        for item in mean.given
-        if isinstance(item, Variable) and item.name not in data.values
-    )
-    for name, covariates in pairs:
-        outcome = data.columns[name][0]
-        present = outcome.values[~np.isnan(outcome.values)] if outcome.missing else outcome.values
-        for column in data.columns[covariates]:
-            if column.determines(outcome) and _varies(present):
-                yield (
-                    f"{data.describe(name)} is a function of the covariate {column.name!r}, so its "
-                    "regression is exact. Leave that covariate out if it was measured afterwards."
-                )
-
-
-def _varies(values: Floats) -> bool:
-    """Enough for a perfect match not to be chance."""
-    return len(values) > 0 and np.count_nonzero(values != np.median(values)) >= 10
 
 
 def require_free_events(plan: Plan, data: Dataset) -> None:
@@ -147,9 +112,9 @@ def missing_error(gap: Gap, plan: Plan, data: Dataset, adjustable: bool) -> Data
     adjust = 'missing="adjust" to take it as missing at random given the other variables, or '
     return DataError(
         f"{data.describe(gap.variable)} is missing in {data.missing(gap.variable):,} rows, and "
-        f"{plan.label(gap.mean)} needs it in {np.count_nonzero(gap.rows):,} of them. Pass {adjust if adjustable else ''}"
-        f'missing="drop" to leave those rows out. If it is missing by design, as after censoring, '
-        "add that event to `given`."
+        f"{plan.label(gap.mean)} needs it in {np.count_nonzero(gap.rows):,} of them. Pass "
+        f'{adjust * adjustable}missing="drop" to leave those rows out. If it is missing by design, '
+        "as after censoring, add that event to `given`."
     )
 
 

@@ -1,6 +1,7 @@
 """Looks at each term's weights: their effective size, and the balance that they give."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,13 @@ def survey_weights(fit: CrossFit, solution: Solution) -> WeightSurvey:
         effective_size(design.weights) if design.weighted else np.inf,
         _few_clusters(design, design.weights),
     )
-    for marginal, expansion in plan.marginals.items():
-        evaluate = sample.evaluator(solution.known)
-        survey.thinnest[marginal] = (overall, "the sample")
-        for term in (term for term in expansion.terms if term.mean.event and plan.fits(term)):
+    survey.thinnest = dict.fromkeys(plan.marginals, (overall, "the sample"))
+    # One split's wild weight moves the average of the repeats, so every repeat is looked at.
+    repeats = [solution.known, *({**solution.known, **own} for own in fit.held_out[1:])]
+    for known, (marginal, expansion) in product(repeats, plan.marginals.items()):
+        evaluate = sample.evaluator(known)
+        weighted = (t for t in expansion.terms if t.mean.event or plan.moved(t.mean))
+        for term in filter(plan.fits, weighted):
             mean, label = term.mean, plan.label(term.mean)
             weights = _values(fit, evaluate, term.weight)
             if not weights.any():
@@ -42,7 +46,7 @@ def survey_weights(fit: CrossFit, solution: Solution) -> WeightSurvey:
             size = effective_size(own)
             units = min(size, _few_clusters(design, weights))
             survey.thinnest[marginal] = min(survey.thinnest[marginal], (units, label))
-            if mean.given and mean not in survey.rows:
+            if mean.given and mean not in survey.rows and not plan.moved(mean):
                 population = _values(fit, evaluate, expansion.sensitivities[mean])
                 survey.balance += _balance(fit, term, weights, population)
             if size < survey.rows.get(mean, {}).get("effective_size", np.inf):

@@ -35,13 +35,15 @@ class Column:
 
     def determines(self, other: "Column") -> bool:
         """Whether `other` is this column again, recoded, grouped or on another scale."""
+        recoded = self.name == other.name and (self.coded or other.coded)
         return self is other or all(
-            _is_function(self.values[rows], other.values[rows])
+            _is_function(self.values[rows], other.values[rows], recoded)
             for rows in (slice(GLANCE), slice(None))
         )
 
 
-def _is_function(x: Floats, y: Floats) -> bool:
+def _is_function(x: Floats, y: Floats, recoded: bool) -> bool:
+    """Anything is a function of distinct values, so it has to be monotone, or a recoding."""
     if np.array_equal(x, y, equal_nan=True):
         return True
     x, y = x[present := ~np.isnan(y)], y[present]
@@ -49,9 +51,8 @@ def _is_function(x: Floats, y: Floats) -> bool:
         return False
     order = np.argsort(x)
     tied, steps = np.diff(x[order]) == 0, np.diff(y[order])
-    # Without ties anything is a function of x, so only a monotone one is evidence.
-    telling = 2 * np.count_nonzero(tied) > len(x) or (steps >= 0).all() or (steps <= 0).all()
-    return bool(telling and not steps[tied].any())
+    relabelled = recoded and len(pd.unique(x)) == len(pd.unique(y))
+    return bool((relabelled or (steps >= 0).all() or (steps <= 0).all()) and not steps[tied].any())
 
 
 def read_column(series: pd.Series) -> Column:

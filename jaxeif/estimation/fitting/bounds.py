@@ -26,6 +26,9 @@ class Bounds:
         self.plan, self.sample, self.splits, self.bound = plan, sample, splits, bound
         self.unbounded: dict[Mean, Floats] = {}
         self.used: dict[Divisor, float] = {}
+        self.lowest: dict[
+            Divisor, Floats
+        ] = {}  # each row's least held-out value, if there are repeats
         self._rows: dict[Divisor, tuple[Mask, Mask]] = {}
         self._divisors: dict[Mean, list[Divisor]] = defaultdict(list)
         for divisor in plan.divisors:
@@ -61,11 +64,20 @@ class Bounds:
             else:
                 limits = [self.default(self.share(holds & t, among & t)) for t in self.splits.train]
             self.used[divisor] = float(np.mean(limits))
+            if self.splits.repeats > 1:
+                self.lowest[divisor] = self._lowest(fitted, divisor.opposite)
             fitted = [
                 np.minimum(values, 1 - limit) if divisor.opposite else np.maximum(values, limit)
                 for values, limit in zip(fitted, limits, strict=True)
             ]
         return fitted
+
+    def _lowest(self, fitted: Sequence[Array], opposite: bool) -> Floats:
+        lowest = np.ones(self.sample.size)
+        for values, rows in zip(fitted, self.splits.held_out, strict=True):
+            own = values if len(values) == len(rows) else values[rows]
+            lowest[rows] = np.minimum(lowest[rows], 1 - own if opposite else own)
+        return lowest
 
     def share(self, part: Mask, whole: Mask) -> float:
         design = self.sample.design

@@ -13,7 +13,7 @@ from jaxeif.estimation.data.features import Covariates
 from jaxeif.estimation.data.table import Table
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
-from jaxeif.graph.nodes import Indicator, Mean, surface
+from jaxeif.graph.nodes import Applied, External, Indicator, Mean, Node, is_binary, surface
 from jaxeif.learners.net import Net
 from jaxeif.learners.outside import Outside
 from jaxeif.learners.task import Floats, Learner, LearnerError, Mask
@@ -51,13 +51,19 @@ def target_kinds(plan: Plan, sample: Sample) -> dict[Mean, Kind]:
     """The kind of each mean's target, found without fitting anything."""
     kinds: dict[Mean, Kind] = {}
     rng = np.random.default_rng(0)
+
+    def is_fraction(node: Node) -> bool:
+        if isinstance(node, Applied) and node.move.slope is None:
+            return is_fraction(node.function)
+        return isinstance(node, Mean) and kinds[node] != "real"
+
     for mean in (node for node in plan.nodes if isinstance(node, Mean)):
-        inner = [node for node in surface(mean.target) if isinstance(node, Mean)]
-        if isinstance(mean.target, Indicator):
+        inner = [node for node in surface(mean.target) if isinstance(node, Mean | External)]
+        if is_binary(mean.target):
             kinds[mean] = "binary"
-        elif any(kinds[node] == "real" for node in inner):
+        elif not all(map(is_fraction, inner)):
             kinds[mean] = "real"
-        elif isinstance(mean.target, Mean):
+        elif mean.target in inner:
             kinds[mean] = "fraction"
         else:  # the means inside are fractions, so try values over their whole range
             trials = {
@@ -118,7 +124,7 @@ class Chooser:
                     "An event and its opposite share a regression: keep one."
                 )
             choices[mean] = choice
-        return {m: choices.get(m) or self._learner(m, default) for m in self.plan.regressions}
+        return {m: choices.get(m) or self._learner(m, default) for m in self.plan.labels}
 
     def _labels(self) -> dict[str, tuple[Mean, bool]]:
         """A probability also answers to the label of its opposite."""
@@ -161,7 +167,8 @@ class Chooser:
             if column.labels is not None:
                 raise LearnerError(f"The values given for {label} must be numbers.")
             values = column.values
-        if self.plan.text.is_probability(mean) and np.any((values < 0) | (values > 1)):
+        probability = isinstance(mean, Mean) and self.plan.text.is_probability(mean)
+        if probability and np.any((values < 0) | (values > 1)):
             raise LearnerError(f"The values given for the probability {label} are outside [0, 1].")
         return values[self.kept]
 

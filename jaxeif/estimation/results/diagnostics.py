@@ -20,11 +20,16 @@ class Overlap:
     label: str
     event: str
     probability: Floats
+    lowest: Floats  # over the repeats, of which `probability` is the average
     holds: Mask  # the rows that have the event
     among: Mask  # the rows that the probability was fitted on
     needed: Mask  # the rows at which it has to be positive
     bound: float
     small: float  # below this, overlap is weak
+
+    @property
+    def bounded(self) -> int:
+        return int(np.count_nonzero(self.needed & (self.lowest < self.bound)))
 
     def count_below(self, limit: float) -> int:
         return int(np.count_nonzero(self.needed & (self.probability < limit)))
@@ -62,9 +67,10 @@ class Diagnostics:
             [
                 o.event,
                 np.count_nonzero(o.needed),
-                *np.nanquantile(o.probability[o.needed], [0, 0.01, 0.5, 1]),
+                np.nanmin(o.lowest[o.needed]),
+                *np.nanquantile(o.probability[o.needed], [0.01, 0.5, 1]),
                 o.bound,
-                o.count_below(o.bound),
+                o.bounded,
             ]
             for o in self.overlaps
             if o.needed.any()

@@ -1,7 +1,7 @@
 """Estimates with their covariance, and all that follows from those two."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from jaxeif.errors import DataError, suggestion
+from jaxeif.estimation.results.ratio_set import WEAK, Denominator, Piece
 from jaxeif.language.layout import Layout, flatten, leaves
 from jaxeif.learners.task import Floats, Mask
 
@@ -45,6 +46,7 @@ class Inference:
     scores: Floats  # (rows, entries)
     degrees_of_freedom: Floats
     log_scale: Mask  # the entries whose intervals are formed on the log scale
+    denominators: Mapping[int, Denominator] = field(default_factory=dict)  # those that may be 0
 
     @property
     def index(self) -> pd.Index:
@@ -56,16 +58,29 @@ class Inference:
     def errors(self) -> Floats:
         return np.sqrt(np.diag(self.matrix))
 
+    @property
+    def weak(self) -> Mask:
+        """The entries whose standard error says little, since their denominator may be 0."""
+        positions = [i for i, below in self.denominators.items() if below.strength < WEAK]
+        return np.isin(np.arange(len(self.values)), positions)
+
     def labelled(self, values: Floats, name: str) -> Any:
         return float(values[0]) if self.layout.scalar else pd.Series(values, self.index, name=name)
 
     def limits(self, level: float, simultaneous: bool = False) -> Floats:
-        """(entries, 2)"""
+        """(entries, 2): the smallest interval that holds each confidence set."""
+        return np.array([(own[0][0], own[-1][1]) for own in self.sets(level, simultaneous)])
+
+    def sets(self, level: float, simultaneous: bool = False) -> list[list[Piece]]:
         if not 0 < level < 1:
             raise DataError(f"`level` is a probability, such as 0.95, not {level!r}.")
         tail = self._band_tail(level) if simultaneous else (1 - level) / 2
-        margin = -quantile(tail, self.degrees_of_freedom) * self.errors
-        return np.column_stack([self.moved(-margin), self.moved(margin)])
+        critical, errors = -quantile(tail, self.degrees_of_freedom), self.errors
+        lower, upper = (self.moved(side * critical * errors) for side in (-1, 1))
+        sets = [[piece] for piece in zip(lower, upper, strict=True)]
+        for i, below in self.denominators.items():
+            sets[i] = below.pieces(self.values[i], errors[i], critical[i])
+        return sets
 
     def moved(self, steps: Floats) -> Floats:
         """The estimates plus a step each, which for a ratio is taken on the log scale."""
@@ -104,7 +119,10 @@ class Inference:
         null = self.nulls(null)
         with np.errstate(all="ignore"):
             logged = self.values * np.log(self.values / null)
-            return np.where(self.log_scale, logged, self.values - null) / self.errors
+            distance = np.where(self.log_scale, logged, self.values - null) / self.errors
+        for i, below in self.denominators.items():
+            distance[i] = below.standardised(self.values[i], self.errors[i], null[i])
+        return distance
 
     def p_values(self) -> Floats:
         return np.asarray(2 * special.stdtr(self.degrees_of_freedom, -np.abs(self.standardised())))
@@ -156,7 +174,14 @@ class Inference:
         used = slopes != 0
         matrix = slopes @ np.nan_to_num(self.matrix) @ slopes.T
         cancelled = np.diag(matrix) <= (1e-7 * np.abs(slopes) @ np.nan_to_num(self.errors)) ** 2
+        # An entry that is merely picked out keeps its own kind of interval.
+        source = used.argmax(axis=1)
+        picked = (
+            (used.sum(axis=1) == 1) & (slopes.max(axis=1) == 1) & (values == self.values[source])
+        )
+        picked &= self.log_scale[source] | (not log_scale)
         withheld = cancelled | (used & np.isnan(self.errors)).any(axis=1)
+        withheld |= (used & self.weak).any(axis=1) & ~picked
         matrix[withheld, :] = matrix[:, withheld] = np.nan
         return Inference(
             Layout(tuple(arrays), tuple(array.shape for array in arrays.values())),
@@ -164,5 +189,10 @@ class Inference:
             matrix,
             self.scores @ slopes.T,
             np.where(used, self.degrees_of_freedom, np.inf).min(axis=1),
-            np.full(len(values), log_scale),
+            (picked & self.log_scale[source]) | log_scale,
+            {
+                i: self.denominators[j]
+                for i, j in enumerate(source)
+                if picked[i] and j in self.denominators
+            },
         )

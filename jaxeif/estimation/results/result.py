@@ -10,13 +10,18 @@ import pandas as pd
 from jaxeif.errors import DataError
 from jaxeif.estimation.results.diagnostics import Diagnostics
 from jaxeif.estimation.results.inference import NO_PLUG_IN_INTERVAL, Inference, Interval, WaldTest
+from jaxeif.estimation.results.ratio_set import WEAK
 from jaxeif.estimation.results.sensitivity import e_values, omitted_variable_bounds
 from jaxeif.estimation.results.summary import Facts, Summary, summarise
 from jaxeif.learners.task import Floats
 
+SIGN_IN_DOUBT = (
+    "A part of this ratio is only a few standard errors from 0. The interval holds only if its "
+    "sign is known, as a risk's is; otherwise write the ratio into the estimand."
+)
 NO_CONTRAST_INTERVAL = (
     "No interval is given for a contrast that is flat at the estimates, or that uses an entry "
-    "without one."
+    "with no interval or a weak denominator."
 )
 
 
@@ -74,6 +79,13 @@ class Result:
             return Interval(*limits[0].tolist())
         return pd.DataFrame(limits, self._inference.index, ["lower", "upper"])
 
+    def conf_set(self, level: float = 0.95) -> Any:
+        """The confidence set as a list of intervals: two rays if a denominator may well be 0."""
+        self._require_interval()
+        sets = [[Interval(*map(float, p)) for p in own] for own in self._inference.sets(level)]
+        layout = self._inference.layout
+        return sets[0] if layout.scalar else dict(zip(layout.keys, sets, strict=True))
+
     def contrast(self, function: Callable[[Any], Any], *, log_scale: bool = False) -> "Result":
         """Any JAX function of the estimates, which it gets in the form that the estimand returns."""
         restore = self._inference.layout.restore
@@ -90,7 +102,10 @@ class Result:
             return top / bottom
 
         kind = "odds ratio" if odds else "ratio"
-        return self._derived(divided, True, f"the {kind} of {numerator!r} to {denominator!r}")
+        result = self._derived(divided, True, f"the {kind} of {numerator!r} to {denominator!r}")
+        parts = self._inference.values[positions], self._inference.errors[positions]
+        near_zero = np.any(parts[0] ** 2 < WEAK * parts[1] ** 2)
+        return replace(result, warnings=(*result.warnings, *[SIGN_IN_DOUBT] * bool(near_zero)))
 
     def _derived(self, function: Callable[[Any], Any], log_scale: bool, what: str) -> "Result":
         inference = self._inference.transformed(function, log_scale)

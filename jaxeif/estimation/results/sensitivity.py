@@ -25,6 +25,7 @@ def omitted_variable_bounds(
         )
     scale, variance, covariance = confounding.T
     critical = quantile(level, inference.degrees_of_freedom)
+    errors = np.where(inference.weak, np.nan, inference.errors)
     nulls = inference.nulls(null)
     towards = np.where(inference.values > nulls, -1.0, 1.0)
 
@@ -32,7 +33,7 @@ def omitted_variable_bounds(
         outcome: Floats | float, treatment: Floats | float, side: Floats | float, z: Floats | float
     ) -> Floats:
         strength = side * abs(rho) * np.sqrt(outcome * treatment / (1 - treatment))
-        total = inference.errors**2 + 2 * strength * covariance + strength**2 * variance
+        total = errors**2 + 2 * strength * covariance + strength**2 * variance
         margin = np.where(z, z * np.sqrt(np.maximum(total, 0)), 0)
         return inference.moved(strength * scale + side * margin)
 

@@ -1,0 +1,69 @@
+"""What the plots share. Users' names are never read as mathematics."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+try:
+    import matplotlib.pyplot as plt
+except ImportError as error:
+    raise ImportError("The plots need matplotlib: pip install 'jaxeif[plots]'.") from error
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from jaxeif.errors import DataError, suggestion
+from jaxeif.learners.task import Floats
+
+LONGEST_NAME = 40
+
+
+def axes(ax: Axes | None, rows: int | None = None) -> Axes:
+    """The given axes, or new ones that are tall enough for a list of `rows`."""
+    height = 4 if rows is None else min(1.2 + 0.28 * rows, 30)
+    return ax or plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+
+
+def name(key: object) -> str:
+    text = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+    return text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 3] + "..."
+
+
+def list_rows(ax: Axes, keys: Iterable[object]) -> Floats:
+    """Writes the keys down the vertical axis, and returns their heights."""
+    names = [name(key) for key in keys]
+    heights = np.arange(len(names), dtype=float)
+    ax.set_yticks(heights, names, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    return heights
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Artist, object]]) -> None:
+    box = ax.legend([artist for artist, _ in entries], [" "] * len(entries), fontsize="small")
+    for text, (_, key) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=name(key), parse_math=False)
+
+
+def reference(ax: Axes, x: float, style: str = "-") -> Artist:
+    return ax.axvline(x, color="0.6", linewidth=0.8, linestyle=style, zorder=0)
+
+
+def choose(label: str | None, labels: Sequence[str], what: str) -> int:
+    """The position of a label, which by default is the first."""
+    if not labels:
+        raise DataError(f"This estimand has no {what} to plot.")
+    if label is not None and label not in labels:
+        raise DataError(f"There is no {what} {label!r}. {suggestion(label, labels)}")
+    return 0 if label is None else labels.index(label)
+
+
+def log_axis(ax: Axes) -> None:
+    """A logarithmic horizontal axis, marked with plain numbers."""
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    steps = (1,) if high > 300 * low else (1, 2, 5)
+    ax.xaxis.set_major_locator(
+        LogLocator(subs=steps) if high > 6 * low else MaxNLocator(6, steps=[1, 2, 5])
+    )
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(NullLocator())

@@ -1,0 +1,142 @@
+"""Each plot draws the numbers of its table, on the axes that it is given."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from numpy.testing import assert_allclose
+from study_data import PROPENSITY, arm_means, risk_ratio, run, simulate
+
+import jaxeif as je
+from jaxeif import plots
+
+BASE = simulate()
+DIAGNOSTICS = [plots.overlap, plots.weights, plots.balance, plots.losses, plots.calibration]
+
+
+@pytest.fixture(scope="module")
+def result():
+    return run(BASE, arm_means)
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def labels(ax):
+    return [text.get_text() for text in ax.get_yticklabels()]
+
+
+def test_importing_jaxeif_leaves_matplotlib_alone():
+    code = "import sys, jaxeif; sys.exit('matplotlib' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_overlap(result, ax):
+    assert plots.overlap(result, ax, label=PROPENSITY) is ax
+    for patch, arm, sign in zip(ax.patches, (1, 0), (1, -1), strict=True):
+        heights, edges, _ = patch.get_data()
+        g = result.nuisances[PROPENSITY][BASE.A == arm]
+        assert_allclose(sign * heights, np.histogram(g, edges)[0] / len(g))
+
+
+def test_weights(result, ax):
+    plots.weights(result, ax)
+    largest = [line.get_xdata().max() for line in ax.lines if line.get_marker() == "."]
+    assert_allclose(largest, result.diagnostics.weights.largest_weight)
+    assert labels(ax) == list(result.diagnostics.weights.index)
+
+
+def test_balance_shows_the_worst_covariates(result, ax):
+    plots.balance(result, ax, most=1)
+    worst = result.diagnostics.balance.xs("x1", level="covariate").abs().max()
+    assert labels(ax) == ["x1"]
+    assert_allclose([line.get_xdata()[0] for line in ax.lines[:2]], worst)
+
+
+def test_losses_and_influential_rows(result):
+    bars = plots.losses(result, Figure().subplots()).patches
+    assert_allclose([bar.get_width() for bar in bars], result.diagnostics.losses.r_squared)
+    ax, table = (
+        plots.influential(result, Figure().subplots(), count=4),
+        result.diagnostics.influential(4),
+    )
+    assert_allclose([abs(bar.get_width()) for bar in ax.patches], table.abs().max(axis=1))
+    assert labels(ax) == list(map(str, table.index))
+
+
+def test_calibration(result, ax):
+    plots.calibration(result, ax, label="E[Y | W, A=0]")
+    table = result.diagnostics.calibration.loc["E[Y | W, A=0]"]
+    assert_allclose(ax.lines[0].get_xydata(), table[["predicted", "observed"]])
+
+
+def test_forest(result, ax):
+    plots.forest(result, ax, level=0.9, simultaneous=True)
+    ends = np.array(ax.collections[0].get_segments())[..., 0]
+    assert_allclose(ends, result.conf_int(0.9, simultaneous=True))
+    assert (
+        plots.forest(run(BASE, risk_ratio, {"Y": "event"}), Figure().subplots()).get_xscale()
+        == "log"
+    )
+
+
+def test_forest_draws_an_unbounded_set_as_rays(ax):
+    with pytest.warns(je.ReliabilityWarning, match="denominator"):
+        result = je.estimate(
+            lambda P: P.E(P["Y"]) / P.E(P["x2"]), BASE.assign(x2=BASE.x2 - BASE.x2.mean() + 0.02)
+        )
+    (_, left), (right, _) = result.conf_set()
+    ends = np.array(plots.forest(result, ax).collections[0].get_segments())[..., 0]
+    assert np.isfinite(ends).all()
+    assert_allclose([ends[0, 1], ends[1, 0]], [left, right])
+
+
+def test_curves_by_group(ax):
+    def psi(P):
+        return {
+            (f"arm {a}", cut): P.Pr(P["Y"] < cut, given=P["A"] == a)
+            for a in (0, 1)
+            for cut in (2, 0, 1)
+        }
+
+    result = je.estimate(psi, BASE)
+    plots.curve(result, ax)
+    assert_allclose(ax.lines[1].get_xydata().T, [[0, 1, 2], result.estimate.sort_index()["arm 1"]])
+    band = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(result.conf_int(simultaneous=True).upper.iloc[0])
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["arm 0", "arm 1"]
+
+
+@pytest.mark.parametrize("plot", [*DIAGNOSTICS, plots.influential, plots.forest, plots.curve])
+def test_names_are_never_mathematics(plot, ax):
+    name = r"_$\broken{$"
+
+    def psi(P):
+        W, A, Y = P["W", name, "Y"]
+        q = P.E(Y, given=[W, A == 1], name=name)
+        return {(name, 1): P.E(q), ("other", 1): P.E(Y)}
+
+    data = BASE.rename(columns={"x1": name + "1", "A": name}).rename(
+        index=lambda row: f"{name}{row}"
+    )
+    plot(run(data, psi, {"W": name + "1"}), ax).figure.savefig(io.BytesIO(), dpi=20)
+    assert any(name in text.get_text() for text in ax.findobj(Text))
+
+
+@pytest.mark.parametrize("plot", DIAGNOSTICS)
+def test_nothing_to_plot(plot, ax):
+    with pytest.raises(je.DataError, match="has no"):
+        plot(je.estimate(lambda P: P.E(P["Y"]), BASE), ax)
+
+
+def test_refused(result, ax):
+    with pytest.raises(je.DataError, match="Did you mean"):
+        plots.overlap(result, ax, label="Pr(A=1|W)")
+    with pytest.raises(je.DataError, match="pass `x`"):
+        plots.curve(run(BASE), ax)

@@ -1,0 +1,121 @@
+"""Omitted-variable bounds, robustness values and E-values."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from study_data import (
+    ATT,
+    aipw_scores,
+    arm_means,
+    mean_and_error,
+    nuisances,
+    risk_ratio,
+    run,
+    simulate,
+)
+
+import jaxeif as je
+
+BASE = simulate()
+BINARY = BASE.assign(Y=BASE.event)
+LIMITS = ["lower", "upper", "confidence_lower", "confidence_upper"]
+
+
+@pytest.mark.parametrize(
+    "design", [{}, {"weights": BASE.weight, "cluster": BASE.school}], ids=["plain", "survey"]
+)
+def test_bounds_of_the_average_effect(design):
+    weights, clusters = design.get("weights"), design.get("cluster")
+    q0, q1, g = nuisances(BASE, weights=weights)
+    errors = (BASE.Y - np.where(BASE.A, q1, q0)) ** 2
+    squares = 2 / (g * (1 - g)) - np.where(BASE.A, 1 / g, 1 / (1 - g)) ** 2
+    error, square = np.average([errors, squares], axis=1, weights=weights)
+    bias = (error * squares + square * errors) / (2 * np.sqrt(error * square))
+    bias *= 0.8 * np.sqrt(0.1 * 0.2 / (1 - 0.2))
+    scores = aipw_scores(BASE, q0, q1, g) @ [-1, 1]
+    (low, a), (high, b) = (mean_and_error(scores + s * bias, weights, clusters) for s in (-1, 1))
+    z = stats.t.ppf(0.9, 99) if design else stats.norm.ppf(0.9)
+    found = run(BASE, folds="fold", **design).sensitivity(0.1, 0.2, rho=0.8, level=0.9)
+    assert_allclose(found[LIMITS].iloc[0], [low, high, low - z * a, high + z * b], rtol=1e-7)
+
+
+def test_effect_on_the_treated_reads_only_the_controls_regression():
+    q0, _, g = nuisances(BASE)
+    a, odds = BASE.A, g / (1 - g)
+    error = np.mean((1 - a) * (BASE.Y - q0) ** 2)
+    square = np.mean(2 * a * odds - (1 - a) * odds**2) / a.mean() ** 2
+    found = run(BASE, ATT, folds="fold").sensitivity(0.5, 0.5).iloc[0]
+    assert found.upper - found.estimate == pytest.approx(np.sqrt(0.5 * error * square))
+
+
+def test_bound_with_the_true_shares_recovers_the_adjusted_estimate():
+    """In saturated models the bias is exactly the covariance of two differences of fits."""
+    rng = np.random.default_rng(0)
+    x, u = rng.random((2, 5000)) < 0.5
+    a = rng.random(5000) < 0.25 + 0.2 * x + 0.3 * u
+    data = pd.DataFrame({"x": x, "cell": pd.Categorical(2 * x + u), "A": a})
+    data["Y"] = a + x + 2 * u + rng.normal(size=5000)
+    short, long = (run(data, columns={"W": name}, folds=1) for name in ("x", "cell"))
+    q, g = ([data.groupby([n, "A"]).Y.transform("mean") for n in ("x", "cell")],
+            [data.groupby(n).A.transform("mean") for n in ("x", "cell")])  # fmt: skip
+    alpha = [(a - own) / (own * (1 - own)) for own in g]
+    outcome = np.mean((q[1] - q[0]) ** 2) / np.mean((data.Y - q[0]) ** 2)
+    treatment = 1 - np.mean(alpha[0] ** 2) / np.mean(alpha[1] ** 2)
+    rho = np.corrcoef(q[1] - q[0], alpha[1] - alpha[0])[0, 1]
+    assert short.sensitivity(outcome, treatment, rho=rho).lower.item() == pytest.approx(
+        long.estimate
+    )
+
+
+@pytest.mark.parametrize(("null", "side"), [(None, "lower"), (3.0, "upper")])
+def test_robustness_value_brings_a_bound_to_the_null(null, side):
+    result = run(BASE)
+    found = result.sensitivity(null=null).iloc[0]
+    for prefix in ("", "confidence_"):
+        share = found[f"{prefix}robustness_value"]
+        assert result.sensitivity(share, share)[prefix + side].item() == pytest.approx(
+            null or 0, abs=1e-9
+        )
+    inside = result.sensitivity(null=result.estimate + result.std_error)
+    assert inside.confidence_robustness_value.item() == 0
+
+
+def test_bounds_of_a_ratio_stay_positive():
+    found = run(BINARY, risk_ratio).sensitivity(0.9, 0.9).iloc[0]
+    assert 0 < found.confidence_lower < found.lower < 1
+    assert found.lower * found.upper == pytest.approx(found.estimate**2)
+
+
+def test_entries_are_bounded_one_by_one():
+    together = run(BASE, arm_means, folds="fold").sensitivity()
+    alone = run(BASE, je.estimands.treatment_mean(1), folds="fold").sensitivity()
+    assert_allclose(together.loc[1], alone.iloc[0])
+
+
+def test_e_value_is_the_confounding_that_would_explain_a_ratio_away():
+    risks = run(BINARY, arm_means)
+    ratio, odds = risks.ratio(1, 0), risks.ratio(1, 0, odds=True)
+
+    def explained(result, **options):
+        strength = result.e_value(**options).iloc[0]
+        return strength**2 / (2 * strength - 1)
+
+    assert_allclose(explained(ratio), [ratio.estimate, ratio.conf_int().lower])
+    assert_allclose(explained(risks.ratio(0, 1)), explained(ratio))
+    assert explained(odds, common_odds=True).estimate == pytest.approx(np.sqrt(odds.estimate))
+    null = run(BINARY.assign(Y=BASE.school % 2), risk_ratio)
+    assert null.e_value().limit.item() == 1
+
+
+def test_refused():
+    result = run(BASE)
+    with pytest.raises(je.DataError, match="shares"):
+        result.sensitivity(3, 3)
+    with pytest.raises(je.DataError, match="risk ratio"):
+        result.e_value()
+    with pytest.raises(je.DataError, match="outcome regression"):
+        je.estimate(lambda P: P.E(P["Y"]), BASE).sensitivity()
+    with pytest.raises(je.DataError, match="write it into the estimand"):
+        result.contrast(lambda effect: 2 * effect).sensitivity()
