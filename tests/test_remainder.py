@@ -133,7 +133,7 @@ def test_the_efficiency_bound_is_hahns():
 def test_the_plot_shows_first_and_second_order_errors(scale, slope):
     from matplotlib.figure import Figure
 
-    from jaxeif.plots.remainder import remainder
+    from jaxeif.plots import remainder
 
     ax = Figure().subplots()
     remainder(untreated_mean, *pair(), lambda P: scale * untreated_mean_eif(P), ax=ax)

@@ -187,3 +187,8 @@ def test_structural_zeros_are_respected():
 def test_a_support_that_would_hide_the_products_is_refused():
     with pytest.raises(je.EstimandError, match="vacuous"):
         je.robustness(ate(), support={"Y": [1]})
+
+
+def test_an_estimand_beyond_means_gets_no_verdict():
+    with pytest.raises(je.EstimandError, match="means alone"):
+        je.robustness(lambda P: P.E(P["Y"] <= P.E(P["Y"])))

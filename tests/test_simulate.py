@@ -191,3 +191,28 @@ def test_a_withheld_interval_does_not_cover():
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         je.simulate(**{"psi": mean, "sampler": normal, "truth": 3} | arguments)
+
+
+def test_the_plug_in_of_a_root_is_solved_for():
+    def median(P):
+        return P.solve(lambda t: P.Pr(P["Y"] <= t) - 0.5, 0.0)
+
+    table = je.simulate(median, normal, replicates=10, truth=3).table
+    assert (table["bias"].abs() < 4 * np.sqrt(np.pi / 2) * 2 / 100).all()
+
+
+def test_a_method_that_the_estimand_rules_out_is_left_out_unless_asked_for():
+    def shifted(P):
+        A, Y = P["A", "Y"]
+        return P.E(P.at(P.E(Y, given=A), A=A + 0.25))
+
+    def sampler(rng, rows):
+        a, noise = rng.normal(size=(2, rows))
+        return {"A": a, "Y": 4 * a + noise}
+
+    options = {"replicates": 2, "truth": 1, "learner": je.GLM()}
+    found = je.simulate(shifted, sampler, **options)
+    assert list(found.table.index) == ["plug-in", "one-step"]
+    assert found.table["bias"].abs().max() < 0.4 and "'tmle' is not available" in found.notes[0]
+    with pytest.raises(je.EstimandError, match="'tmle' is not available"):
+        je.simulate(shifted, sampler, methods=["tmle"], **options)

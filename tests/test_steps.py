@@ -56,6 +56,8 @@ def dose_response(P):
 VERBS = {
     "derive_eif": lambda psi, support: je.derive_eif(psi, support),
     "check_eif": lambda psi, support: je.check_eif(psi, psi, support),
+    "check_remainder": lambda psi, support: je.check_remainder(psi, max, support=support),
+    "robustness": lambda psi, support: je.robustness(psi, support=support),
 }
 NO_EIF = {
     "one value per unit": (conditional_effect, None),
@@ -75,6 +77,16 @@ def test_an_estimand_without_an_eif_is_refused_with_the_nearest_one(verb, case):
         VERBS[verb](*NO_EIF[case])
 
 
+def test_a_curve_is_refused_on_a_discrete_too():
+    P = je.Discrete.random({"W": [0, 1], "A": [0, 1], "Y": [0, 1]})
+    for verb in (je.influence_function, je.efficiency_bound, je.simulate):
+        with pytest.raises(je.EstimandError, match="no efficient influence function"):
+            verb(conditional_effect, P)
+    for verb in (je.gateaux, je.remainder):
+        with pytest.raises(je.EstimandError, match="no efficient influence function"):
+            verb(conditional_effect, P, P)
+
+
 @pytest.mark.parametrize("psi", [conditional_effect, effect_at_a_point, dose_response])
 def test_continuous_data_show_that_there_is_no_eif(psi):
     data = dict(zip("WAY", np.random.default_rng(0).normal(size=(3, 500)), strict=True))
@@ -82,6 +94,8 @@ def test_continuous_data_show_that_there_is_no_eif(psi):
         data["A"] = data["A"] > 0
     with pytest.raises(ValueError, match=r"no efficient influence function.*projection"):
         je.estimate(psi, data, learner=je.GLM())
+    with pytest.raises(ValueError, match=r"no efficient influence function.*projection"):
+        je.simulate(psi, lambda rng, rows: data, learner=je.GLM())
 
 
 @pytest.mark.parametrize(
@@ -102,3 +116,8 @@ def test_a_point_of_an_undeclared_variable_is_flagged():
     assert "Pr(W=0.5) > 0" in str(formula)
     report = je.check_eif(effect_at_a_point, formula)
     assert report and "W was taken to be discrete" in report.notes[-1]
+
+
+def test_a_density_has_a_step_of_its_own():
+    text = str(je.derive_eif(lambda P: P.E(P.density(P["Y"]))).steps())
+    assert text.count("term = density(Y) - ") == 2 and "phi = 2 * density(Y)" in text

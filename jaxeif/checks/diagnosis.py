@@ -35,13 +35,15 @@ def diagnose(found: Discrepancy, derived: "Derived | None") -> list[Finding]:
     if factor := _constant_factor(found, found.conjectured - mean, derived):
         return [factor, *findings]
     findings = (derived.findings() if derived else []) + findings
-    text = "No single term accounts for the difference. Compare the two at the worst atom."
+    text = "Its mean is zero, but no constant factor or single term was found to be at fault."
     return findings or [Finding("unexplained", None, text)]
 
 
 def _off_centre(found: Discrepancy, mean: Array, derived: "Derived | None") -> Finding:
-    text = f"{_describe(found, mean, derived)}, not zero"
-    text += ": `- psi` is missing" * found.is_zero(found.error - found.psi)
+    if found.is_zero(found.error - found.psi):
+        text = "psi, not zero: `- psi` is missing"
+    else:
+        text = f"{_describe(found, mean, derived)}, not zero"
     return Finding("mean not zero", None, f"The conjecture's mean is {text}.")
 
 
@@ -128,9 +130,7 @@ class Derived:
 
     def _by_residual(self, multipliers: dict[Mean, Array]) -> list[Finding]:
         # With a propensity known, its residual times any function of its covariates can be added.
-        propensities = [m for m in multipliers if m.given and self.text.is_probability(m)]
-        if len(propensities) < len(multipliers):
-            propensities = []
+        propensities = list(multipliers) if all(map(self._is_propensity, multipliers)) else []
         findings = [
             self._term(mean, multiplier)
             for mean, multiplier in multipliers.items()
@@ -146,6 +146,11 @@ class Derived:
             )
             for mean in propensities
         ]
+
+    def _is_propensity(self, mean: Mean) -> bool:
+        """A probability with its own term within an arm is a risk, which no design can fix."""
+        risk = mean in self.terms and bool(mean.event)
+        return bool(mean.given) and self.text.is_probability(mean) and not risk
 
     def _term(self, mean: Mean, multiplier: Array) -> Finding:
         label = self.labels[mean]

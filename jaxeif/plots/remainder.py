@@ -1,7 +1,6 @@
 """The picture of the von Mises expansion."""
 
 import jax
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -9,6 +8,7 @@ from jaxeif.checks.remainder import VonMises
 from jaxeif.errors import EstimandError
 from jaxeif.exact.discrete import Discrete, mixture
 from jaxeif.language.distribution import Estimand
+from jaxeif.plots.canvas import axes
 
 SHARES = np.geomspace(1e-4, 1, 17)
 
@@ -32,7 +32,7 @@ def remainder(
         errors = np.abs([expansion.errors(P, mixture(P, P_hat, e)) for e in SHARES]).max(axis=2)
     if errors.max() <= rounding:
         raise EstimandError("Neither estimator has any error. Pass a P_hat that differs from P.")
-    ax = ax or plt.subplots(layout="constrained")[1]
+    ax = axes(ax)
     for name, own in zip(("plug-in", "one-step"), errors.T, strict=True):
         shown = own > rounding
         if np.count_nonzero(shown) > 1:

@@ -1,6 +1,6 @@
 """The estimator with endless data: a `Discrete` is a weighted sample of its atoms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,14 @@ from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Known, Sample
 from jaxeif.exact.cells import cell_codes, cell_means
 from jaxeif.exact.discrete import Discrete
-from jaxeif.graph.nodes import Array, Mean, Node
+from jaxeif.graph.nodes import Array, External, Mean, Node, means, walk
+from jaxeif.language.jumps import jumps_in
+
+
+def only_means(roots: Sequence[Node]) -> bool:
+    """Whether all that is estimated is a mean without a jump, as a `Population` needs."""
+    external = any(isinstance(node, External) for node in walk(roots))
+    return not external and not any(jumps_in(mean.target) for mean in means(roots))
 
 
 class Population:

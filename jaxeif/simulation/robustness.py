@@ -19,7 +19,7 @@ from jaxeif.graph.nodes import Mean
 from jaxeif.language.distribution import Estimand
 from jaxeif.simulation.kinks import kinked_regressions
 from jaxeif.simulation.perturbation import Perturbation, sufficient_sets
-from jaxeif.simulation.population import Population
+from jaxeif.simulation.population import Population, only_means
 from jaxeif.symbolic.formula import model_on, trace_derivable
 
 DISTRIBUTIONS = 2
@@ -134,6 +134,12 @@ def robustness(
         values.require_known_names(requested)
         model, count = model_on(traced, values, conjecture), len(traced.outputs)
         plan = Plan(model, model.roots[:count], model.roots[count:])
+        if not only_means(model.roots):
+            raise EstimandError(
+                "`robustness` covers estimands that are built from means alone, not those with "
+                "P.at, P.diff, P.solve, P.density or an estimated threshold. Use `simulate` to see "
+                "the bias and coverage with your learners."
+            )
         trials = list(islice(_trials(plan, values, seed), DISTRIBUTIONS))
         if not trials:
             raise EstimandError(UNDEFINED + " To choose the values, pass support={'Y': [...]}.")

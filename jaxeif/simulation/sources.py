@@ -18,7 +18,7 @@ from jaxeif.graph.nodes import Array
 from jaxeif.language.distribution import Estimand
 from jaxeif.language.layout import Layout, flatten, leaves
 from jaxeif.language.trace import aligned, trace
-from jaxeif.simulation.population import Population
+from jaxeif.simulation.population import Population, only_means
 
 Sampler = Callable[[np.random.Generator, int], Any]
 
@@ -104,10 +104,15 @@ class DiscreteSource:
             if getattr(self.options, name) is not None:
                 raise DataError(f"With `{name}`, the truth is not psi(P). Pass `truth`.")
         P = Discrete(self.frame | self._bound(self.options.columns or {}), self.probs)
-        estimand = runnable(self.psi, trace(self.psi), P)
+        traced = trace(self.psi)
+        estimand = runnable(self.psi, traced, P)
         values = np.asarray(estimand.values(P))
         if not np.isfinite(values).all():
             raise EstimandError(f"{UNDEFINED} Or pass `truth`.")
+        if self.options.riesz or not only_means(traced.outputs):
+            return Truth(
+                values, note="The error is split into terms only for regressions and means."
+            )
         if len(self.probs) > MOST_ATOMS_A_ROW * self.rows:
             return Truth(values, note="There are too many atoms to split the error into terms.")
         self._exact = P, exact_influence(estimand, P.padded())[: len(self.probs)]
@@ -134,7 +139,7 @@ class DiscreteSource:
         data = {name: values[atoms] for name, values in self.frame.items()}
         return Draw(data, options, atoms if self._exact else None)
 
-    def terms(self, analysis: Analysis, atoms: Array, plug_in: Array, one_step: Array) -> Array:
+    def terms(self, analysis: Analysis, atoms: Array, one_step: Array) -> Array:
         """(4, entries), such that the plug-in's error is clt - drift + empirical - remainder."""
         assert self._exact is not None
         (P, influence), fit = self._exact, analysis.fit
@@ -145,6 +150,10 @@ class DiscreteSource:
             for split in range(len(shares))
         ]
         remainder = -np.average(biases, axis=0, weights=shares)
+        evaluators = [fit.sample.evaluator(fitted) for fitted in fit.held_out]
+        plug_in = np.mean(
+            [list(map(evaluate, fit.plan.outputs)) for evaluate in evaluators], axis=0
+        )
         clt = influence[atoms[: self.rows]].mean(axis=0)
         empirical = one_step - population.value - clt + remainder
         return np.array([clt, one_step - plug_in, empirical, remainder])

@@ -1,9 +1,10 @@
 """A derivation written out mean by mean, for an appendix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from textwrap import fill
 from typing import TYPE_CHECKING, NamedTuple
 
+from jaxeif.graph.nodes import Delta, Density, Node, Representer, Root, walk
 from jaxeif.graph.printing import Latex, Text
 from jaxeif.symbolic.notation import Notation, aligned
 from jaxeif.symbolic.rule import expand
@@ -29,6 +30,16 @@ LATEX_RULE = RULE.format(
     weight=r"$\mathbb{E}[c \mid X] \, I(B) / \Pr(B \mid X)$",
     term=r"$\mathrm{weight} \, (f - m)$",
 )
+EXTENSIONS: dict[type, str] = {
+    Representer: "For a regression used at other values, the weight is a Riesz representer.",
+    Root: "A root passes the derivative on to its equations, by the implicit function theorem.",
+    Delta: "The derivative of a step is a Dirac delta, whose mean is a density.",
+    Density: "A density adds the term of a mean taken under it.",
+}
+
+
+def _has(kind: type, roots: Sequence[Node]) -> bool:
+    return any(isinstance(node, kind) for node in walk(roots))
 
 
 class Section(NamedTuple):
@@ -53,16 +64,25 @@ class Steps:
         text, model = notation.style, self._formula.model
         expansion = expand(model, self._formula.roots[entry])
         weights = {term.mean: term.weight for term in expansion.terms}
-        for number, (mean, derivative) in enumerate(expansion.sensitivities.items(), 1):
+        for number, mean in enumerate({**expansion.sensitivities, **weights}, 1):
+            derivative = expansion.sensitivities.get(mean)
             names = dict.fromkeys([text(mean), text.spell(mean).text])
             weight = weights.get(mean, model.graph.zero)
             equations = [
                 ("m", " = ".join(names)),
-                ("c", text(derivative)),
+                *(
+                    [("c", text(derivative))]
+                    if derivative and not _has(Representer, [derivative])
+                    else []
+                ),
                 (text.word("weight"), text(weight)),
                 (text.word("term"), notation.alone(weight, mean) if mean in weights else "0"),
             ]
             yield Section(f"Step {number}", equations)
+
+    def _extensions(self) -> str:
+        nodes = [*self._formula.roots, *self._formula.nodes]
+        return "".join(f" {text}" for kind, text in EXTENSIONS.items() if _has(kind, nodes))
 
     def __repr__(self) -> str:
         blocks = [
@@ -70,7 +90,7 @@ class Steps:
             for title, equations in self._sections(Text, width=100)
         ]
         conditions = [f"This holds for {text}." for text in self._formula.assumptions(Text)]
-        return "\n\n".join([fill(TEXT_RULE, 100), *blocks, *conditions])
+        return "\n\n".join([fill(TEXT_RULE + self._extensions(), 100), *blocks, *conditions])
 
     def latex(self) -> str:
         """Paragraphs and displays, for a document that loads amsmath and amssymb."""
@@ -79,7 +99,7 @@ class Steps:
             for title, equations in self._sections(Latex, width=220)
         ]
         conditions = [f"This holds for ${text}$." for text in self._formula.assumptions(Latex)]
-        return "\n\n".join([LATEX_RULE, *blocks, *conditions])
+        return "\n\n".join([LATEX_RULE + self._extensions(), *blocks, *conditions])
 
     def _repr_markdown_(self) -> str:
         return self.latex()
