@@ -103,6 +103,12 @@ SLIPS = {
         {("extra term", "E[Y | W]")},
         "extra term",
     ),
+    "an unweighted residual as well": (
+        ate(),
+        lambda x: x.eif + x.A * (x.Y - x.q1),
+        {("extra term", Q1)},
+        "extra term: I(A=1) * (Y - q1(W))",
+    ),
     "a stray variable": (
         ate(),
         lambda x: x.eif + x.W,

@@ -106,7 +106,7 @@ class Derived:
         multipliers = self._multipliers()
         if multipliers and multipliers.keys().isdisjoint(self.terms):
             return self._by_residual(multipliers)
-        if extra := self._extra_parts():
+        if extra := self._extra_parts(multipliers):
             return extra
         if multipliers and multipliers.keys() <= self.terms.keys():
             return self._by_residual(multipliers)
@@ -182,12 +182,13 @@ class Derived:
         parts = [self.graph.sum([pair]) for pair in zip(node.coefficients, node.args, strict=True)]
         return parts + [self.graph.constant(node.offset)] * bool(node.offset)
 
-    def _extra_parts(self) -> list[Finding]:
+    def _extra_parts(self, multipliers: dict[Mean, Array]) -> list[Finding]:
         shares = combination(self.found.load(self._parts), self.found.error)
         if shares is None or not np.allclose(shares * (1 - shares), 0, atol=100 * NEGLIGIBLE):
             return []
         extra = self.graph.add(*(p for p, s in zip(self._parts, shares, strict=True) if s > 0.5))
-        return [Finding("extra term", None, f"There is an extra term: {self.text(extra)}.")]
+        label = self.labels[next(iter(multipliers))] if len(multipliers) == 1 else None
+        return [Finding("extra term", label, f"There is an extra term: {self.text(extra)}.")]
 
     def _absent_terms(self) -> Iterator[Finding]:
         """The terms that no sum of the conjecture's parts gives, if it has some that are right."""
