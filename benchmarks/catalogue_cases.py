@@ -30,10 +30,11 @@ class Case:
     def true_values(self) -> Any:
         return np.ravel(self.truth(partial(self.world, POPULATION, 2**31))).astype(float)
 
-    def disguised(self, n: int, seed: int) -> pd.DataFrame:
-        """A sample whose x1 is seen on a bent scale, so that no regression is linear in it."""
+    def disguised(self, n: int, seed: int) -> dict[str, Any]:
+        """Arguments of `estimate` whose W has x1 on a bent scale, so that GLM would be wrong."""
         frame = self.world(n, seed)
-        return frame.assign(x1=np.exp(frame.x1 / 2))
+        columns = {"W": ["bent", "x2"]} | self.bound
+        return {"data": frame.assign(bent=np.exp(frame.x1 / 2)), "columns": columns}
 
 
 def mean(column: str, where: str | None = None, **do: Any) -> Callable[..., float]:
@@ -95,7 +96,6 @@ def dose_model(world: Any) -> Any:
 RISKS = mean("case", a=1), mean("case", a=0)
 GRADED = {"A": "arm", "Y": "graded"}
 CELLS = [mean(f"effect{t}", f"G == {g}") for g, t in [(2, 2), (2, 3), (3, 1), (3, 3)]]
-COHORTS = {"G": [0, 1, 2, 3, 4]}
 REGIMES = {"always": 1, "late": [0, 1], "if high": lambda unit, t: unit[f"L{t}"] > 0}
 FORCED = [(1, 1), (0, 1), lambda L: L > 0]
 HISTORY = {"W": [0, 1], "L1": [-1, 1], "L2": [-1, 1]}
@@ -149,7 +149,7 @@ CASES = {
     "partially_linear": linear(e.partially_linear(), truth=lambda _: 0.5),
     "r_squared": linear(e.r_squared(), truth=lambda _: PARTS[:2].sum() / PARTS.sum()),
     "variable_importance": linear(
-        e.variable_importance(["x1", "x2"]),
+        e.variable_importance(["x1", "x2"], always="W"),
         truth=lambda _: PARTS[:2] / PARTS.sum(),
         bound={"W": []},
     ),
@@ -182,8 +182,6 @@ CASES = {
             e.group_time_effects([2, 3], 3, controls=controls),
             worlds.panel,
             each(*CELLS),
-            {},
-            COHORTS,
         )
         for controls in ("never", "not yet")
     },
@@ -209,7 +207,7 @@ CASES = {
         e.marginal_structural_model(2, censoring=True), worlds.followed, dose_model, support=HISTORY
     ),
     "survival_curve": Case(
-        e.survival_curve(3),
+        e.survival_curve(3, periods=3),
         worlds.timed,
         by_arm(lambda frame: [np.mean(frame["T"] > t) for t in (1, 2, 3)]),
         support=TIMES,
@@ -221,13 +219,13 @@ CASES = {
         support=TIMES | {"T": [0.5, 1, 2, 2.5, 3.5, 4, 5]},
     ),
     "restricted_mean_survival": Case(
-        e.restricted_mean_survival(4),
+        e.restricted_mean_survival(4, periods=4),
         worlds.timed,
         by_arm(lambda frame: frame["T"].clip(upper=4).mean()),
         support=TIMES,
     ),
     "cumulative_incidence": Case(
-        e.cumulative_incidence(2),
+        e.cumulative_incidence(2, periods=2),
         worlds.timed,
         each(incidence(1), incidence(2)),
         {"D": "cause"},

@@ -20,13 +20,7 @@ def study(case: Case, rows: int, samples: int, seconds: float, learner: je.GLM |
     while len(tables) < samples and time.process_time() - start < seconds:
         seed = len(tables)
         try:
-            result = je.estimate(
-                case.psi,
-                case.disguised(rows, seed),
-                columns=case.columns,
-                learner=learner,
-                seed=seed,
-            )
+            result = je.estimate(case.psi, **case.disguised(rows, seed), learner=learner, seed=seed)
         except je.DataError:
             tables.append(np.full((len(truth), 4), np.nan))
         else:

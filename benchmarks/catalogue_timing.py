@@ -27,10 +27,10 @@ def timed(case: Case, sizes: list[int]) -> str:
     )
     cells = []
     for seed, rows in enumerate(sizes):
-        frame = case.disguised(rows, seed)
+        sample = case.disguised(rows, seed)
         events.clear()
         wall, cpu = time.perf_counter(), time.process_time()
-        result = je.estimate(case.psi, frame, columns=case.columns)
+        result = je.estimate(case.psi, **sample)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         compiled = sum(event.endswith("backend_compile_duration") for event in events)
         cells.append(f"{wall:.1f} / {cpu:.1f} / {compiled}")
@@ -43,7 +43,9 @@ def family(name: str, sizes: list[int]) -> None:
 
 def curve(periods: int, rows: int) -> None:
     world = partial(worlds.timed, scale=2 * periods)
-    case = replace(CASES["survival_curve"], psi=je.estimands.survival_curve(periods), world=world)
+    case = replace(
+        CASES["survival_curve"], psi=je.estimands.survival_curve(periods, periods), world=world
+    )
     print(f"| {periods} | {timed(case, [rows])} |", flush=True)
 
 

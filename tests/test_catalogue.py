@@ -70,12 +70,19 @@ def test_without_covariates_the_incidence_is_aalen_johansen():
             np.testing.assert_allclose(result.estimate[cause, a], curve[:5])
 
 
-def test_the_restricted_mean_of_continuous_times_has_no_bias_from_the_periods():
-    frame, truth = worlds.timed(ROWS, 0, whole=False), worlds.timed(POPULATION, 1, a=0, whole=False)
-    psi = e.restricted_mean_survival(6, periods=6, arms=[0])
-    result = je.estimate(psi, frame, columns={"W": ["x1", "x2"]}, learner=je.GLM())
-    # Reading the curve at either end of each period would be off by 0.4.
-    assert result.estimate[0] == pytest.approx(truth["T"].clip(upper=6).mean(), abs=0.06)
+@pytest.mark.parametrize(
+    ("horizon", "scale", "whole"), [(1, 1, False), (730, 900, False), (80, 60, True)]
+)
+def test_the_default_periods_cost_little_accuracy_in_any_unit_of_time(horizon, scale, whole):
+    frame = worlds.timed(ROWS, 0, scale=scale, whole=whole).query("A == 0")
+    exact, options = SurvfuncRight(frame["T"], frame.D), {"columns": {"W": []}, **UNSPLIT}
+    within = exact.surv_times <= horizon
+    heights = np.append(1, exact.surv_prob[within])
+    widths = np.diff([0, *exact.surv_times[within], horizon])
+    curve = je.estimate(e.survival_curve(horizon, arms=[0]), frame, **options)
+    area = je.estimate(e.restricted_mean_survival(horizon, arms=[0]), frame, **options)
+    assert abs(curve.estimate[0, horizon] - heights[-1]) < 0.4 * curve.std_error[0, horizon]
+    assert abs(area.estimate[0] - heights @ widths) < 0.4 * area.std_error[0]
 
 
 def test_with_linear_regressions_the_iv_coefficient_is_two_stage_least_squares():
@@ -91,6 +98,15 @@ def test_a_rule_is_adjusted_for_what_it_reads_even_if_w_leaves_it_out():
         je.estimate(psi, frame, columns={"W": W}, **UNSPLIT) for W in (["x2", "x1"], ["x2"])
     )
     assert one.estimate == pytest.approx(both.estimate)
+
+
+def test_the_last_cohort_can_be_the_control_when_everyone_is_treated_in_the_end():
+    frame = worlds.panel(500, 0).query("G > 0")
+    change = (frame.Y2 - frame.Y1).groupby(frame.G).mean()
+    for controls in ("never", "not yet"):
+        psi = e.group_time_effects([2], [1, 2], controls=controls)
+        result = je.estimate(psi, frame, columns={"W": []}, **UNSPLIT)
+        assert result.estimate[2, 2] == pytest.approx(change[2] - change[3])
 
 
 def test_options_change_the_estimand_as_they_say():

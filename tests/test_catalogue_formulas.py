@@ -44,7 +44,8 @@ def santanna_zhao(P):
 def callaway_santanna(P):
     G, cells = P["G"], [(2, 2), (2, 3), (3, 1), (3, 3)]
     return {
-        (g, t): on_the_treated(P, P[f"Y{t}"] - P[f"Y{g - 1}"], G == g, G == 0) for g, t in cells
+        (g, t): on_the_treated(P, P[f"Y{t}"] - P[f"Y{g - 1}"], G == g, (G == 0) | (G > 3))
+        for g, t in cells
     }
 
 
@@ -147,7 +148,7 @@ PUBLISHED = [
     (e.group_time_effects([2, 3], 3), callaway_santanna, 6, None),
     (e.transported_ate(), dahabreh, 4, None),
     (e.regime_mean(1, 2, censoring=True), bang_robins, 6, None),
-    (e.survival_curve(3, arms=[1]), moore_van_der_laan, 7, TIMES),
+    (e.survival_curve(3, 3, arms=[1]), moore_van_der_laan, 7, TIMES),
 ]
 
 
@@ -160,7 +161,7 @@ def test_the_derived_eif_is_the_published_one(case):
 
 
 def test_regressions_grow_in_line_with_the_periods():
-    assert len(je.derive_eif(e.survival_curve(12)).nuisances) == 2 * 2 * 12 + 1
+    assert len(je.derive_eif(e.survival_curve(12, 12)).nuisances) == 2 * 2 * 12 + 1
     assert len(je.derive_eif(e.regime_risk(1, 12, censoring=True)).nuisances) == 3 * 12
 
 

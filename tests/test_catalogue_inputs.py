@@ -138,6 +138,8 @@ def test_data_outside_an_entrys_coding_are_refused(psi, world, change, message):
         (lambda: e.group_time_effects([1, 2], 3), "one period before"),
         (lambda: e.event_study([2], [0, 1, 2]), "G = 0 could be a period"),
         (lambda: e.event_study([2], [3, 2, 1]), "order of time"),
+        (lambda: je.derive_eif(e.rule_value(lambda unit: unit["Y"] > 0)), "reads 'Y' before"),
+        (lambda: je.derive_eif(e.regime_mean(lambda unit, t: unit["L2"] > 0, 2)), "reads 'L2'"),
         (lambda: e.regime_mean([1, 0], 3), "list of 3 arms"),
         (
             lambda: e.marginal_structural_model(2, lambda a: {"x": a[0], "y": 2 * a[0]}),

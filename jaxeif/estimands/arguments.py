@@ -56,6 +56,14 @@ class Readings(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         return self.setdefault(name, self.P[name])
 
+    def require_none_of(self, later: Iterable[str]) -> None:
+        if early := sorted(self.keys() & set(later)):
+            raise EstimandError(
+                f"The rule reads {listing(early)} before it is known. A rule may use only what comes "
+                "before the treatment that it sets; to change a treatment's own value, use "
+                "modified_treatment_mean or modified_treatment_regime."
+            )
+
 
 def follow(P: Distribution, decision: Any, arms: list[Any], outcome: Callable[[Any], Any]) -> Any:
     """Each unit's `outcome(a)` at the arm `a` that a rule chose for it."""

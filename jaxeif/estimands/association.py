@@ -56,21 +56,24 @@ def r_squared() -> Estimand:
     return lambda P: _explained(P, [P["W"]])
 
 
-def variable_importance(variables: Sequence[str]) -> Estimand:
-    """For each named variable, the R-squared lost by dropping it: R2(W, all) - R2(W, the others).
+def variable_importance(variables: Sequence[str], always: Sequence[str] = ()) -> Estimand:
+    """For each named variable, the R-squared lost by dropping it: R2(all) - R2(the others).
 
-    A variable may be bound to a group of columns. W holds the covariates that always stay, and must
-    not hold those columns too. It assumes nothing causal. The EIF vanishes at an importance of 0.
+    A variable may be bound to a group of columns, which no other may share. The variables in `always`
+    are in every regression. It assumes nothing causal. The EIF vanishes at an importance of 0.
 
-    Example: `estimate(variable_importance(["age", "diet"]), frame, columns={"W": [], "diet": foods})`
+    Example: `estimate(variable_importance(["age", "diet"]), frame, columns={"diet": foods})`
 
     Source: Williamson, Gilbert, Carone and Simon (2021).
     """
     variables = variable_names(variables, "variables")
+    everything = variable_names(
+        [*variables, *([always] if isinstance(always, str) else always)], "always"
+    )
 
     def psi(P: Distribution) -> Any:
         def without(dropped: str | None) -> Any:
-            return _explained(P, P[["W", *(name for name in variables if name != dropped)]])
+            return _explained(P, P[[name for name in everything if name != dropped]])
 
         return {name: without(None) - without(name) for name in variables}
 

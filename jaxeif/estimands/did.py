@@ -59,7 +59,7 @@ def group_time_effects(
 
     G is the first treated period, or the code `never` (by default 0); the outcome in period t is Y{t}.
     With D its change since the last period before g, the effect is E[D - E[D | W, control] | G = g].
-    `controls` are the "never" treated, or all those "not yet" treated. Entries before g are placebos.
+    `controls` are those "never" treated in `periods`, or "not yet". Entries before g are placebos.
     Assumes that treatment lasts, no anticipation, parallel trends given W, and controls at each W.
 
     Example: `estimate(group_time_effects([2004, 2006], wide.periods), wide.data, columns={"W": []})`
@@ -118,9 +118,9 @@ class Adoption(NamedTuple):
 
     def effect(self, P: Distribution, g: Any, t: Any) -> Any:
         G, base = P["G"], self.bases[g]
-        compared = (G == g) | (G == self.never)
-        if self.controls == "not yet":
-            compared |= G > max(t, base)
+        never = (G >= self.never) & (G <= self.never)  # unlike ==, this may match no row
+        until = self.periods[-1] if self.controls == "never" else max(t, base)
+        compared = (G == g) | (G > until) | never
         return _excess(P, P[f"Y{t}"] - P[f"Y{base}"], [compared, G == g], [compared, G != g])
 
     def average(self, P: Distribution, first: float, last: float) -> Any:

@@ -27,7 +27,9 @@ def rule_value(rule: Callable[[Mapping[str, Any]], Any], arms: Codes = 2) -> Est
 
     def psi(P: Distribution) -> Any:
         read = Readings(P)
-        return P.E(follow(P, rule(read), arms, lambda a: outcome_under(P, a, *read.values())))
+        decision = rule(read)
+        read.require_none_of(["A", "Y"])
+        return P.E(follow(P, decision, arms, lambda a: outcome_under(P, a, *read.values())))
 
     return psi
 

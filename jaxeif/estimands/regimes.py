@@ -117,9 +117,12 @@ def _g_formula(regimes: Regimes, periods: Codes, arms: Codes, flags: str) -> Est
 
     def psi(P: Distribution) -> Any:
         read, steps = Readings(P), []
-        history, at_risk = [P["W"]], []
+        history = [P["W"]]
+        at_risk: list[Any] = []
         for t in periods:
             decisions = {key: rule(read, t) for key, rule in rules.items()}
+            later = {f"{letter}{s}" for letter in "LACDY" for s in periods if s >= t} - {f"L{t}"}
+            read.require_none_of([*later, "Y"])
             history += [P[f"L{t}"], *read.values()]
             flag = {letter: _flag(P, letter, t) for letter in flags}
             stays = [flag["C"] == 1] if "C" in flag else []

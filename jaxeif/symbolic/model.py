@@ -87,7 +87,7 @@ class Model:
             return graph.name(graph.mean(target, given, event), graph.names.get(old))
         if self.measurable(target, given):
             return target
-        if isinstance(target, Indicator):
+        if isinstance(target, Indicator) and not target.estimated:
             return self.probability(target, given, event)
         for test, power in factors(scaled(target)[1]):
             if isinstance(test, Indicator) and power == 1 and self.knows(test, given, event):
