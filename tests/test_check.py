@@ -30,6 +30,10 @@ def att_with_known_share(P):
     return (A - (1 - A) * g / (1 - g)) / p * (Y - outcome(P, 0)) - je.estimands.att()(P)
 
 
+def weighted_outcome(P):
+    return (P["A"] == 0) * P["Y"] / (1 - propensity(P)) - untreated_mean(P)
+
+
 def two_arm_ate_eif(P):
     return arm_eif(P, 1) - arm_eif(P, 0, 1 - propensity(P))
 
@@ -50,7 +54,7 @@ def test_the_papers_eifs_pass(psi, eif):
         (ate, two_arm_ate_eif, {"A": [0, 1, 2]}),
         (log_ratio, lambda P: arm_eif(P, 1) - arm_eif(P, 0), None),
         (je.estimands.att(), att_with_known_share, None),
-        (untreated_mean, lambda P: (P["A"] == 0) * P["Y"] / (1 - propensity(P)) - untreated_mean(P), None),
+        (untreated_mean, weighted_outcome, None),
         (untreated_mean, lambda P: untreated_mean_eif(P) + untreated_mean(P), None),
         (untreated_mean, lambda P: untreated_mean_eif(P) * jnp.log(-1 - P["Y"] ** 2), None),
         (lambda P: P.E(P["Y"]), lambda P: jnp.abs(P["Y"]) - P.E(P["Y"]), None),

@@ -121,8 +121,23 @@ def projection(P):
         lambda P: P.E(jnp.interp(P["W"], jnp.arange(3.0), jnp.array([1.0, 0, 2])) * outcome(P, 1)),
         lambda P: jax.vmap(lambda d: P.E(jnp.exp(d * outcome(P, 1))))(jnp.array([1.0, 2.0])),
         projection,
+        lambda P: norm.ppf(P.Pr(P["A"] == 1)),
+        lambda P: P.E(jnp.where(outcome(P, 1) > 0, outcome(P, 1), -outcome(P, 1))),
+        jax.jit(untreated_mean),
     ],
-    ids=["max", "where", "clip", "cdf", "custom_jvp", "interp", "vmap", "solve"],
+    ids=[
+        "max",
+        "where",
+        "clip",
+        "cdf",
+        "custom_jvp",
+        "interp",
+        "vmap",
+        "solve",
+        "ppf",
+        "abs",
+        "jit",
+    ],
 )
 def test_kinks_and_library_functions_are_derived(psi):
     support = {"W": [-0.5, 0.4, 1.5], "A": [0, 1], "Y": [-1.0, 0.1, 1.2]}

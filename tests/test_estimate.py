@@ -217,6 +217,25 @@ def test_bad_input_names_the_cause(change, columns, message):
         je.estimate(untreated_mean, study().assign(**change), columns=columns)
 
 
+def test_a_spare_binding_is_reported_and_a_slip_is_refused():
+    with pytest.warns(je.ReliabilityWarning, match="binds 'W'"):
+        result = je.estimate(lambda P: P.E(P["Y"]), study(), columns=COLUMNS)
+    assert result.estimate == pytest.approx(study().Y.mean())
+    with pytest.raises(ValueError, match="Did you mean 'Y'"):
+        je.estimate(lambda P: P.E(P["Y"]), study(), columns={"y": "x1"})
+
+
+def test_a_stated_requirement_is_enforced():
+    def psi(P):
+        P.require(P["Y"] > -3, "Y is a score above -3.")
+        return P.E(P["Y"])
+
+    low = (study().Y <= -3).sum()
+    with pytest.raises(ValueError, match=f"score above -3. That fails in {low} rows"):
+        je.estimate(psi, study())
+    assert je.estimate(psi, study().abs()).estimate == pytest.approx(study().Y.abs().mean())
+
+
 def test_nhefs_with_no_settings_and_no_second_compilation():
     data = nhefs_complete.load_pandas().data
     covariates = "sex race age education smokeintensity smokeyrs exercise active wt71".split()  # noqa: SIM905

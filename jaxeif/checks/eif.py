@@ -71,7 +71,7 @@ class Check:
         self, seeds: Sequence[int], override: Mapping[str, Sequence[float]] = {}, rich: bool = False
     ) -> list[Comparison]:
         """One comparison for each seed whose values lie in the estimand's domain."""
-        found = []
+        found: list[Comparison] = []
         by_atom = any(
             r.traced is None or r.traced.uses_probs for r in (self.estimand, self.conjecture)
         )

@@ -55,7 +55,7 @@ def modified_treatment_mean(policy: Callable[[Any, Unit], Any]) -> Estimand:
     """
 
     def psi(P: Distribution) -> Any:
-        W, A, Y, unit = *P["W", "A", "Y"], Readings(P)
+        (W, A, Y), unit = P["W", "A", "Y"], Readings(P)
         dose = policy(A, unit)
         return P.E(P.at(P.E(Y, given=[W, *unit.values(), A]), A=dose))
 

@@ -90,13 +90,8 @@ def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
     beyond = any(isinstance(node, External) for node in walk([*traced.outputs, *stated]))
     conjecture = [] if beyond or options.riesz or options.method != "one-step" else stated
     roots = [*traced.outputs, *conjecture, *traced.requirements]
-    dataset = bind(
-        table,
-        roots + _differentiated(traced),
-        requested,
-        options.columns or {},
-        options.levels or {},
-    )
+    columns, spare = _bindings(options.columns or {}, requested, table)
+    dataset = bind(table, roots + _differentiated(traced), requested, columns, options.levels or {})
     _require_stated(traced, dataset)
     sample = Sample(dataset, read_design(table, options.weights, options.cluster, options.strata))
     requirements.require_separate_roles(traced.outputs, dataset)
@@ -125,6 +120,8 @@ def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
     fit = CrossFit(plan, sample, covariates, splits, kinds, choices, bounds, int(options.seed))
     require_reachable(plan, fit.moves)
     warnings = [*check_covariates(fit), *(_unsplit_warnings(choices) if splits.folds == 1 else ())]
+    if spare:
+        warnings.append(f"`columns` binds {listing(spare)}, which the estimand does not use.")
     return Analysis(fit, traced.layout, options, len(kept), notes, warnings)
 
 
@@ -138,6 +135,16 @@ def trace_conjecture(traced: Traced, eif: Estimand | None) -> tuple[list[Node], 
         )
     nodes = [own.outputs[position] for position in aligned(traced.layout, own.layout)]
     return nodes, list(dict.fromkeys(traced.requested + own.requested))
+
+
+def _bindings(
+    columns: Mapping[str, Any], requested: Sequence[str], table: Table
+) -> tuple[Mapping[str, Any], list[str]]:
+    """One dict may serve several estimands. A spare entry is set aside unless it looks like a slip."""
+    unbound = {name.lower(): name for name in requested if name not in columns}
+    spare = [name for name in columns if name not in requested and str(name).lower() not in unbound]
+    spare *= all(map(table.has, unbound.values()))
+    return {name: columns[name] for name in columns if name not in spare}, spare
 
 
 def _differentiated(traced: Traced) -> list[Node]:
@@ -155,7 +162,7 @@ def _require_stated(traced: Traced, data: Dataset) -> None:
         failing = np.broadcast_to(Evaluator(data.values)(event) == 0, data.size)
         if failing.any():
             held = (
-                f"{data.describe(name)} holds {listing(np.unique(data.values[name][failing]).tolist(), 5)}"
+                f"{data.describe(name)} holds {listing(np.unique(data.values[name][failing]), 5)}"
                 for name in variables_read(event)[:3]
             )
             count = np.count_nonzero(failing)

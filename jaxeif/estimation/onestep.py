@@ -87,16 +87,16 @@ def _roots(
 
 def first_roots(plan: Plan, sample: Sample, fitted: Known) -> dict[Node, Array]:
     """Every root by weighting alone: a regression that is not yet fitted is a constant."""
-    known, roots = dict(fitted), {}
+    roots: dict[Node, Array] = {}
     for system in (step for step in plan.steps if isinstance(step, System)):
-        roots |= _roots(plan, sample, known | roots, system, True, 1e-3)
+        roots |= _roots(plan, sample, {**fitted, **roots}, system, True, 1e-3)
     return roots
 
 
 def _through(plan: Plan, slopes: Floats, ties: Floats) -> Floats:
     """Slopes in the scalars, as slopes in each one's own error."""
     if not plan.equations:
-        return np.linalg.solve(ties.T, slopes.T).T
+        return np.asarray(np.linalg.solve(ties.T, slopes.T).T, float)
     try:
         return slopes @ np.linalg.inv(ties)
     except np.linalg.LinAlgError as error:

@@ -74,22 +74,22 @@ class Empirical(Evaluator):
     Whatever else is not yet fitted gets a stand-in, which is enough to see where values are missing.
     """
 
+    whole = (External, Mean)
+
     def __init__(self, sample: Sample, known: Known, rows: Mask | None) -> None:
         super().__init__(sample.data.values, known)
         self.sample, self.rows = sample, rows
 
-    def compute(self, node: Node, args: list[Array]) -> Array:
-        if not isinstance(node, Mean):
-            return super().compute(node, args)
-        if isinstance(node, Integral):
-            return self._integral(node)
-        average, (target, inside, *_) = self.sample.design.mean, args
-        if self.rows is None and not node.event:
+    def _average(self, mean: Mean) -> Array:
+        average, target, inside = self.sample.design.mean, self(mean.target), self(mean.restriction)
+        if self.rows is None and not mean.event:
             return np.float64(average(target))
         share = inside if self.rows is None else multiply([inside, self.rows])
         return np.float64(average(multiply([share, target]))) / average(share)
 
-    def external(self, node: External) -> Array:
+    def external(self, node: Node) -> Array:
+        if isinstance(node, Mean):
+            return self._integral(node) if isinstance(node, Integral) else self._average(node)
         if isinstance(node, Applied):
             return self(node.function) + 0 * sum(map(self, node.move.values))
         return self(node.args[0]) if isinstance(node, Root) else np.float64(1)

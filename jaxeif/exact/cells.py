@@ -51,7 +51,7 @@ def find_cells(keys: Sequence[Array], wanted: Sequence[Array]) -> Array:
 def cell_totals(values: Array, codes: Array, read_at: Array | None = None) -> Array:
     """The sum over each atom's cell, or over the cells `read_at`."""
     if namespace(values, codes) is np:
-        totals = np.bincount(codes, values, len(codes))
+        totals: Array = np.bincount(codes, values, len(codes))
     else:
         totals = jax.ops.segment_sum(values, codes, len(codes))
     return totals[codes if read_at is None else read_at]

@@ -13,7 +13,6 @@ from jaxeif.graph.nodes import (
     Array,
     Delta,
     Density,
-    External,
     Mean,
     Move,
     Node,
@@ -51,7 +50,7 @@ class Exact(Evaluator):
     def _mean(self, node: Mean, target: Array, *_: Array) -> Array:
         return cell_means(self.probs, target, self.each(node.restriction), self.cells(node.given))
 
-    def external(self, node: External) -> Array:
+    def external(self, node: Node) -> Array:
         if isinstance(node, Applied):
             values = self(node.function)
             stencil = self.stencil(covariates_of(node.function), node.move)

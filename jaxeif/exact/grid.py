@@ -30,7 +30,7 @@ class Grid(Discrete):
         """Skewed bells, whose places and widths differ with the other variables."""
         rng = np.random.default_rng(seed)
         coarse = [1 if name in continuous else len(axis) for name, axis in axes.items()]
-        mass, previous = 0.1 + rng.exponential(size=coarse), 0.0
+        mass, previous = 0.1 + rng.exponential(size=coarse), np.zeros(1)
         for position, name in enumerate(axes):
             if name in continuous:
                 z = np.linspace(-REACH, REACH, len(axes[name]))

@@ -49,7 +49,12 @@ def find_root(
             if ends is None:
                 raise NoRootError(start, "the equation never changes sign")
             width = tolerance * max(ends[1] - ends[0], 1e-300)
-            point[position] = optimize.brentq(equation, *ends, xtol=width, maxiter=500)
+            try:
+                point[position] = optimize.brentq(equation, *ends, xtol=width, maxiter=500)
+            except ValueError as error:
+                raise NoRootError(
+                    start, "the equation is undefined where it changes sign"
+                ) from error
         if np.allclose(point, before, rtol=1e-6, atol=0):
             break
     return point

@@ -113,8 +113,8 @@ class Graph(Arithmetic):
             assert isinstance(function, Mean)
             variable = self.variable(name)
             others = [item for item in function.given if item is not variable]
-            levels = (value.value,) if isinstance(value, Constant) else self.two_valued.get(name)
-            levels = levels or ((0.0, 1.0) if is_binary(value) else ())
+            levels: Sequence[float] = self.two_valued.get(name, (0.0, 1.0) * is_binary(value))
+            levels = (value.value,) if isinstance(value, Constant) else levels
             if levels and name not in sources_of(others):
                 # At one of a few values, it is the regression within that event.
                 rest = {other: changes[other] for other in changes if other != name}

@@ -35,7 +35,8 @@ class Arithmetic:
         self.two_valued = dict(two_valued or {})
         self.operations: dict[Hashable, Operation] = {}
         self._nodes: dict[Any, Node] = {}
-        self.zero, self.one = self.constant(0), self.constant(1)
+        self.zero: Node = self.constant(0)
+        self.one: Node = self.constant(1)
 
     def _intern(
         self,

@@ -34,6 +34,8 @@ class Evaluator:
     from the values of its arguments.
     """
 
+    whole: tuple[type[Node], ...] = (External,)  # the kinds that `external` computes
+
     def __init__(
         self,
         variables: Mapping[str, Array],
@@ -46,16 +48,16 @@ class Evaluator:
 
     def __call__(self, root: Node) -> Array:
         with np.errstate(all="ignore"):
-            for node in walk([root], lambda n: n in self.values or isinstance(n, External)):
+            for node in walk([root], lambda n: n in self.values or isinstance(n, self.whole)):
                 if node in self.values:
                     continue
-                if isinstance(node, External):
+                if isinstance(node, self.whole):
                     self.values[node] = self.external(node)
                 else:
                     self.values[node] = self.compute(node, [self.values[a] for a in node.args])
         return self.values[root]
 
-    def external(self, node: External) -> Array:
+    def external(self, node: Node) -> Array:
         """A subclass that knows a distribution has values for these."""
         raise KeyError(f"No value is known for a node of the kind {type(node).__name__}.")
 

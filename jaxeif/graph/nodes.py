@@ -187,7 +187,7 @@ def means(roots: Iterable[Node]) -> list[Mean]:
 
 
 def is_scalar(node: Node) -> bool:
-    """Whether the node is one of the numbers that an estimand is built from: a marginal mean or a root."""
+    """Whether it is one of the numbers that an estimand is built from: a marginal mean or a root."""
     return isinstance(node, Mean | Root) and not node.sources
 
 

@@ -12,6 +12,7 @@ from jaxeif.graph.nodes import (
     Delta,
     Density,
     Indicator,
+    Integral,
     Mean,
     Move,
     Node,
@@ -116,6 +117,8 @@ class Text:
         condition = self.bar + ", ".join(given) if given else ""
         if isinstance(node, Representer):
             return Piece(f"{self.word('Riesz')}[{self.linear_map(node)}{condition}]")
+        if isinstance(node, Integral):
+            return Piece(f"{self.word('mean under the density')}[{self(node.target)}{condition}]")
         if isinstance(node, Density):
             return Piece(f"{self.word('density')}({self(node.variable)}{condition})")
         if self.is_probability(node):

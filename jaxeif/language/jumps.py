@@ -63,7 +63,10 @@ def jumps(root: Node, switch: Node) -> bool:
         middle = (low + high) / 2
         same = side(middle) == first
         low, high = np.where(same, middle, low), np.where(same, high, middle)
-    near, far = (np.abs(at(high + step)(root) - at(low - step)(root)) for step in (1e-11, 1e-8))
+    below, above = at(low - 1e-11)(root), at(high + 1e-11)(root)
+    near = np.abs(above - below)
+    # A continuous function moves a thousand times as far over a step a thousand times as long.
+    far = np.abs(at(low - 1e-8)(root) - below) + np.abs(at(high + 1e-8)(root) - above)
     if isinstance(switch, Indicator) and switch.relation in ("==", "!="):
         near = np.abs(at(low, 1)(root) - at(low, 0)(root))
     return bool(np.any(crosses & (near > far / 10) & (near > 1e-11 * np.abs(at(low)(root)))))
@@ -74,7 +77,8 @@ def _segments(leaves: Sequence[Node]) -> tuple[Array, Array]:
     rng = np.random.default_rng(0)
     shape = (2, len(leaves), PROBES)
     wide = rng.normal(size=shape) * 10 ** rng.uniform(-1, 9, PROBES) ** rng.integers(0, 2, PROBES)
-    ends = np.where(rng.random(PROBES) < 0.25, rng.random(shape), wide)
+    fractions = rng.random(shape) ** rng.choice([1, 1, 40], shape)
+    ends = np.where(rng.random(PROBES) < 0.25, fractions, wide)
     held = np.outer([isinstance(leaf, Variable) for leaf in leaves], rng.random(PROBES) < 0.5)
     start, end = np.where(held, rng.choice([0, 1, 1, 2], shape[1:]), ends)
     return start, end

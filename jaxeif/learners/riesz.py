@@ -112,7 +112,7 @@ class Riesz:
                 copy[:, column] = values
         weights = (np.vstack([goal.inside, goal.coefficients[0]]) * base.weights).ravel()
         is_moved = (np.arange(len(weights)) >= len(base.x))[None]
-        target = Target(goal.label, is_moved * 1.0, weights[None] > 0, "binary", 0)
+        target = Target(goal.label, is_moved.astype(float), weights[None] > 0, "binary", 0)
         units = np.arange(len(base.x)) if base.clusters is None else base.clusters
         stacked = Task(
             np.vstack(list(x)),

@@ -11,12 +11,13 @@ import optax
 from jaxeif.learners.device import round_up
 from jaxeif.learners.net import Net
 from jaxeif.learners.network import Network, Parameters
-from jaxeif.learners.riesz_series import Problem
+from jaxeif.learners.riesz_series import Problem, Rows
 from jaxeif.learners.task import Floats
 from jaxeif.learners.workers import stop_if_abandoned
 
 BATCH, ROUND = 128, 48  # rows a step, and steps between looks at the validation loss
 VALIDATION_SHARE = 0.25
+PATIENCE = 8  # passes over the data without a better loss
 CLEAR_GAIN = 2.0  # standard errors by which the net must beat the series
 
 
@@ -31,11 +32,11 @@ def refine(net: Net, problem: Problem, index: Floats, rng: np.random.Generator) 
     size = np.sqrt(np.mean(problem.b[:, rows].sum(axis=0) ** 2 + index[rows] ** 2))
     spread = 1.0 if problem.positive else size
 
-    def inputs(points: Any, at: Floats) -> Floats:
+    def inputs(points: Any, at: Rows) -> Floats:
         z = np.array([problem.basis.inputs(point, at) for point in points], np.float32)
         return np.pad(z, ((0, 0), (0, 0), (0, width - z.shape[2])))
 
-    def batch(at: Floats) -> tuple[Floats, Floats]:
+    def batch(at: Rows) -> tuple[Floats, Floats]:
         columns = np.vstack([index[at] / spread, problem.inside[at], problem.b[:, at] / spread])
         return inputs([{}, *problem.points], at), columns.astype(np.float32)
 
@@ -47,7 +48,7 @@ def refine(net: Net, problem: Problem, index: Floats, rng: np.random.Generator) 
         return np.concatenate(found)[:count].astype(float)
 
     with jax.enable_x64(False):
-        network, best, lowest = net._network, None, 0.0
+        network, best, lowest, idle = net._network, None, 0.0, 0
         parameters = net._start(width, rng)
         state = (parameters, parameters, network.optimizer.init(parameters))
         held = batch(validation)
@@ -58,11 +59,12 @@ def refine(net: Net, problem: Problem, index: Floats, rng: np.random.Generator) 
             state = _advance(network, problem.positive, state, z, columns)
             losses = partial(_losses, network, problem.positive, state[1])
             gains = in_blocks(losses, held, len(validation)) - baseline
-            if not gains.sum() < lowest:
+            idle += 1
+            if gains.sum() < lowest:
+                lowest, idle = gains.sum(), 0
+                best = state[1] if lowest < -CLEAR_GAIN * np.sqrt(gains @ gains) else best
+            if idle * ROUND * BATCH > min(PATIENCE * len(training), 100_000):
                 break
-            lowest = gains.sum()
-            if lowest < -CLEAR_GAIN * np.sqrt(gains @ gains):
-                best = state[1]
         if best is None:
             return index
         everywhere = [inputs([{}], np.arange(len(index)))]
@@ -87,7 +89,7 @@ def _losses(
 
 @partial(jax.jit, static_argnums=1)
 def _advance(network: Network, positive: bool, state: Any, z: jax.Array, columns: jax.Array) -> Any:
-    def step(state: Any, batch: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+    def step(state: Any, batch: Any) -> tuple[Any, None]:
         parameters, average, memory = state
         slopes = jax.grad(lambda p: _losses(network, positive, p, *batch).mean())(parameters)
         updates, memory = network.optimizer.update(slopes, memory, parameters)

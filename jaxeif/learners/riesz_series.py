@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxeif.learners.task import Floats, Mask
+
+Rows = NDArray[np.intp]
 
 PENALTIES = (1e9, 1e3, 1e2, 1e1)  # in rows' worth of information, strongest first
 LEAST_PENALTY = 1e-3
@@ -37,7 +40,7 @@ class Basis:
         # The intercept and the residuals are a normal treatment's whole answer, so they go free.
         self.free = 1 + (len(moved) if flexible and moved else raw.shape[1])
 
-    def _raw(self, point: Mapping[int, Floats], rows: Floats) -> Floats:
+    def _raw(self, point: Mapping[int, Floats], rows: Rows) -> Floats:
         x = self.x[rows]
         values = np.column_stack(
             [point.get(c, self.x[:, c])[rows] for c in self.moved] or [x[:, :0]]
@@ -47,10 +50,10 @@ class Basis:
             return np.hstack([values, others])
         return np.hstack([values - self.centres[rows], values, self.centres[rows], others])
 
-    def inputs(self, point: Mapping[int, Floats], rows: Floats) -> Floats:
+    def inputs(self, point: Mapping[int, Floats], rows: Rows) -> Floats:
         return np.clip((self._raw(point, rows) - self._middle) / self._scale, -FURTHEST, FURTHEST)
 
-    def terms(self, point: Mapping[int, Floats], rows: Floats) -> Floats:
+    def terms(self, point: Mapping[int, Floats], rows: Rows) -> Floats:
         z = self.inputs(point, rows)
         parts = [np.ones((len(z), 1)), z]
         if self.flexible and not self.moved:
@@ -75,7 +78,7 @@ class Problem(NamedTuple):
     positive: bool
 
     @property
-    def rows(self) -> Floats:
+    def rows(self) -> Rows:
         return np.flatnonzero((self.inside != 0) | self.b.any(axis=0))
 
     def cost(self, index: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Fits every regression once per split, in stages, so that a nested target is ready in time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,7 +65,7 @@ class CrossFit:
             busy[frozenset(node.given)].add(depth[node])
             for inner in inputs:
                 deadline[inner] = min(deadline[inner], depth[node])
-        stages: dict[int, dict[Hashable, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        stages: dict[int, dict[Any, list[Any]]] = defaultdict(lambda: defaultdict(list))
         for node in sorted(depth, key=lambda node: node.index):
             given, choice = frozenset(node.given), self.choices.get(node, Choice())
             # Waiting for a later task on the same covariates saves a task.
@@ -113,13 +113,13 @@ class CrossFit:
 
         def accept(predictor: Predictor) -> None:
             everywhere = self.keep_everywhere or not self._nested.isdisjoint(targets)
-            wanted: dict[Move, list[tuple[Node, Mean]]] = defaultdict(list)
+            wanted: dict[Move, list[tuple[Any, Mean]]] = defaultdict(list)
             for mean in targets:
                 wanted[Move()].append((mean, mean))
                 for node in self.plan.applied.get(mean, ()):
                     wanted[node.move].append((node, mean))
             for move, nodes in wanted.items():
-                totals: dict[Node, Any] = {}
+                totals: dict[Any, Any] = {}
                 for share, point in self.moves.points(given, choice.columns, move):
                     fitted = _predict(predictor, task, point, self.splits, everywhere)
                     for node, mean in nodes:

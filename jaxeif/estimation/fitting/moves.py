@@ -11,7 +11,7 @@ from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
 from jaxeif.graph.evaluate import Evaluator
 from jaxeif.graph.nodes import Mean, Move, Node
-from jaxeif.learners.task import Floats
+from jaxeif.learners.task import Floats, Mask
 
 FEW_VALUES = 20  # a variable with no more than these is discrete
 ABRUPT = 10  # observed rows, just inside an edge, that show the density does not fade out there
@@ -107,7 +107,7 @@ def _require_range(what: str, observed: Floats, targets: Floats, given: str) -> 
         beyond = np.count_nonzero(sign * targets > edge)
         crowded = 0
         if beyond >= ABRUPT and len(near := (sign * targets)[sign * targets <= edge]):
-            position = max(len(near) - beyond, 0)
+            position = max(len(near) - int(beyond), 0)
             crowded = int(
                 np.count_nonzero(sign * observed >= np.partition(near, position)[position])
             )
@@ -120,7 +120,7 @@ def _require_range(what: str, observed: Floats, targets: Floats, given: str) -> 
             )
 
 
-def _linear_centre(moves: Moves, mean: Mean, name: str, rows: Floats) -> Floats | None:
+def _linear_centre(moves: Moves, mean: Mean, name: str, rows: Mask) -> Floats | None:
     others = [item for item in mean.given if name not in item.sources]
     features = moves.covariates.features(others)
     if not features or len(features) > np.count_nonzero(rows) / 10:

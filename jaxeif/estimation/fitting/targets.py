@@ -75,7 +75,7 @@ class Targets:
         evaluators = [
             self._evaluator(node, split) for split in range(1 if shared else len(self.train))
         ]
-        inside = self.sample.meets(node.event) * 1.0
+        inside = self.sample.meets(node.event).astype(float)
         points, coefficients = [], []
         for c, move in node.uses:
             values = np.array(

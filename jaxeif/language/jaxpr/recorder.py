@@ -48,6 +48,7 @@ solved_p = _primitive("solved", lambda unknowns, equations: unknowns.shape)
 LANGUAGE = {variable_p, probs_p, node_p, mean_p, at_p, density_p, unknowns_p, solved_p, require_p}
 
 
+@jax.tree_util.register_static  # so that an estimand may be wrapped in `jax.jit`
 class Recorder(Distribution):
     def __init__(self, rows: int) -> None:
         self.rows = rows
