@@ -91,7 +91,7 @@ def other_designs(read: Any) -> Iterator[Study]:
     nsw = read("nsw_smith_todd").query("treated == 0 or sample == 2")
     W = ["age", "educ", "black", "married", "nodegree", "hisp", "re74"]
     columns = {"W": W, "A": "experimental", "Y0": "re75", "Y1": "re78"}
-    yield Study("Smith and Todd, DiD", e.did_panel(), nsw, columns, {None: "-871.3"})
+    yield Study("Smith and Todd, DiD", e.did_panel(), nsw, columns, {None: "-871.3271"})
 
     wide = e.to_wide(
         read("mpdta"), id="countyreal", period="year", outcome="lemp", keep="first.treat"
@@ -149,6 +149,15 @@ def fitted(study: Study, **options: Any) -> tuple[dict[Any, str], list[str]]:
     return cells, list(result.warnings)
 
 
+def with_normalised_weights(study: Study) -> str:
+    """Sant'Anna and Zhao scale the controls' weights to sum to 1; the one-step estimator does not."""
+    result = je.estimate(study.psi, study.data, columns=study.columns, learner=je.GLM(), folds=1)
+    trend, control = (result.nuisances[k] for k in ("E[Y1 - Y0 | W, A=0]", "Pr(A=0 | W)"))
+    excess, treated = study.data.re78 - study.data.re75 - trend, study.data.experimental == 1
+    value = excess[treated].mean() - np.average(excess, weights=~treated * (1 - control) / control)
+    return f"- {study.name}: the same GLM fits with normalised weights give {value:.4f}."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -168,6 +177,7 @@ def main() -> None:
         if arguments.only in study.name:
             fits = {name: fitted(study, **options) for name, options in learners.items()}
             notes += [f"- {study.name} ({n}): {text}" for n, fit in fits.items() for text in fit[1]]
+            notes += [with_normalised_weights(study)] if "Smith" in study.name else []
             for key, known in study.known.items():
                 name = study.name if key is None else f"{study.name}: {key}"
                 ours = " | ".join(cells[key] for cells, _ in fits.values())
