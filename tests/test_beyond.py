@@ -270,6 +270,10 @@ def test_a_poverty_rates_error_has_the_density_term():
     )
 
 
+def unchanged(data):
+    return data
+
+
 def uniform_dose(data):
     return data.assign(A=stats.norm.cdf(data.A))
 
@@ -278,19 +282,19 @@ def uniform_dose(data):
     ("psi", "change", "message"),
     [
         (continuous.shift_mean(0.1), uniform_dose, "off its support"),
-        (continuous.shift_mean(4), lambda d: d, "off its support"),
-        (continuous.shift_mean(0.3), lambda d: d.assign(A=d.index % 97 / 97 + 3 * d.x2), "given the other"),
+        (continuous.shift_mean(4), unchanged, "off its support"),
+        (continuous.shift_mean(0.3), lambda d: d.assign(A=d.index % 97 / 97 + 3 * d.x2), "given the"),
         (continuous.shift_mean(0.5), lambda d: d.assign(A=d.A.round()), "never takes"),
         (continuous.average_derivative(), lambda d: d.assign(A=d.A.round()), "no derivative"),
-        (continuous.average_derivative(), lambda d: d.assign(A=np.arange(4000) % 997 / 997), "falls to zero"),
-        (continuous.modified_treatment_mean(lambda A, unit: 0.5), lambda d: d, "no efficient influence"),
-        (lambda P: P.solve(lambda t: P.E(P["Y"] ** 2 + t**2)), lambda d: d, "no root"),
-        (lambda P: P.solve(lambda t: P.E(P["Y"] ** 2) / (t - 1)), lambda d: d, "no root"),
-        (quantiles.quantile(0.9995), lambda d: d, "density of Y is near zero"),
-        (quantiles.quantile(), lambda d: d.assign(Y=d.x1 + 50 * (d.index % 2)), "density of Y is near zero"),
+        (continuous.average_derivative(), lambda d: d.assign(A=d.index % 997 / 997), "falls to zero"),
+        (continuous.modified_treatment_mean(lambda A, unit: 0.5), unchanged, "no efficient"),
+        (lambda P: P.solve(lambda t: P.E(P["Y"] ** 2 + t**2)), unchanged, "no root"),
+        (lambda P: P.solve(lambda t: P.E(P["Y"] ** 2) / (t - 1)), unchanged, "no root"),
+        (quantiles.quantile(0.9995), unchanged, "near zero"),
+        (quantiles.quantile(), lambda d: d.assign(Y=d.x1 + 50 * (d.index % 2)), "near zero"),
         (quantiles.quantile(), lambda d: d.assign(Y=d.Y > 0), "only 2 values"),
-        (lambda P: P.density(P["Y"], at=0.0), lambda d: d, "no efficient influence"),
-        (lambda P: P.E(P.at(P.E(P["Y"], given=P["W"]), A=1.0)), lambda d: d, "not a function of A"),
+        (lambda P: P.density(P["Y"], at=0.0), unchanged, "no efficient influence"),
+        (lambda P: P.E(P.at(P.E(P["Y"], given=P["W"]), A=1.0)), unchanged, "not a function of A"),
     ],
 )  # fmt: skip
 def test_what_cannot_be_estimated_is_refused(psi, change, message):

@@ -97,11 +97,11 @@ def test_names_stay_text_in_latex():
 
 
 @jax.custom_jvp
-def rounded_square(x):
-    return jnp.round(x**2, 14)
+def shielded_square(x):
+    return jax.lax.stop_gradient(x) ** 2
 
 
-rounded_square.defjvps(lambda tangent, _, x: 2 * x * tangent)
+shielded_square.defjvps(lambda tangent, _, x: 2 * x * tangent)
 
 
 def projection(P):
@@ -117,7 +117,7 @@ def projection(P):
         lambda P: P.E(jnp.where(outcome(P, 1) > outcome(P, 0), outcome(P, 1), outcome(P, 0))),
         lambda P: P.E(jnp.clip(outcome(P, 1), -0.2, 0.3)),
         lambda P: P.E(norm.cdf(outcome(P, 1))),
-        lambda P: P.E(rounded_square(outcome(P, 1))),
+        lambda P: P.E(shielded_square(outcome(P, 1))),
         lambda P: P.E(jnp.interp(P["W"], jnp.arange(3.0), jnp.array([1.0, 0, 2])) * outcome(P, 1)),
         lambda P: jax.vmap(lambda d: P.E(jnp.exp(d * outcome(P, 1))))(jnp.array([1.0, 2.0])),
         projection,

@@ -124,12 +124,16 @@ class Values:
         self.names = list(dict.fromkeys([*self.names, *names]))
 
     def require_known_names(self, requested: Sequence[str]) -> None:
-        for name in [*self.stated, *self.continuous] if not self.structure and requested else ():
-            if name not in requested:
+        """One support may serve several estimands, so only a likely slip is refused."""
+        given = [*self.stated, *self.continuous]
+        unstated = {name.lower() for name in requested if name not in given}
+        for name in (name for name in given if name not in requested and not self.structure):
+            if name.lower() in unstated or not set(given) & set(requested):
                 raise EstimandError(
                     f"`support` has {name!r}, which is not a variable of the estimand. "
                     + suggestion(name, requested)
                 )
+            self.stated.pop(name, None)
 
     def draw(
         self, seed: int, override: Mapping[str, Sequence[float]] = {}, rich: bool = False
