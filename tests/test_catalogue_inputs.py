@@ -33,7 +33,11 @@ def long(cohort):
     return rows.dropna(subset="A").reset_index().sample(frac=1, random_state=0)
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table, dict])
+def with_booleans(long):
+    return pl.from_pandas(long).cast(dict.fromkeys("ACDY", pl.Boolean))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table, dict, with_booleans])
 def test_long_data_give_the_estimate_of_the_wide_data(cohort, long, convert):
     wide = e.to_wide(convert(long), **ROLES)
     assert wide.periods == [1, 2]
@@ -118,6 +122,7 @@ def test_a_column_cannot_have_two_roles_or_take_a_variables_name(long):
             {"C2": lambda f: 1 - f.C2},
             "missing",
         ),
+        (e.regime_mean(1, 2, censoring=True), worlds.followed, {"C2": 1}, "cannot return to 1"),
         (e.regime_mean(1, 2), worlds.followed, {}, "missing"),
     ],
 )

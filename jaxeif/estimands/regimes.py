@@ -8,25 +8,26 @@ After the baseline covariates `W`, period t has, in this order:
     D{t}  1 if a competing event has happened by the end of the period (`competing=True`)
     Y{t}  1 if the event has happened by the end of the period; or one outcome `Y` after the last
 
-What follows a loss or an event is never read. A regime is one arm for all periods, a list with an arm
+What follows a loss or an event may be missing. A regime is one arm for all periods, a list with an arm
 for each, or a function `rule(unit, t)` that reads variables from before A{t} by name and returns each
 unit's arm, or an event for arm 1.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import product
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import pairwise, product
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logit
 
 from jaxeif.errors import EstimandError, listing
-from jaxeif.estimands.arguments import Codes, Readings, distinct, follow, ordered_periods
+from jaxeif.estimands.arguments import Codes, Readings, among, distinct, follow, ordered_periods
 from jaxeif.language.distribution import Distribution, Estimand
 
-Regime = float | Sequence[float] | Callable[[Mapping[str, Any], Any], Any]
+Rule = Callable[[Mapping[str, Any], Any], Any]
+Regime = float | Sequence[float] | Rule
 Regimes = Regime | Mapping[Any, Regime]
 CODES = {
     "C": "1 while the unit is observed and 0 when it is lost",
@@ -109,33 +110,42 @@ def marginal_structural_model(
     return psi
 
 
-def _g_formula(regimes: Regimes, periods: Codes, arms: Codes, flags: str) -> Estimand:
-    """`flags` has the letters of the 0/1 variables that follow each treatment."""
+class Period(NamedTuple):
+    decisions: dict[Hashable, Any]  # by regime
+    history: list[Any]  # the variables before the treatment, and the events of being at risk
+    treatment: Any
+    flags: dict[str, Any]  # those of C, D and Y that are in use
+
+    @property
+    def stays(self) -> list[Any]:
+        return [self.flags["C"] == 1] if "C" in self.flags else []
+
+    def before(self, P: Distribution, Q: Any, regime: Hashable, arms: list[Any]) -> Any:
+        """The mean outcome from the start of the period, given that from its end."""
+        if "Y" in self.flags:
+            Q = (self.flags["Y"] == 1) + (self.flags["Y"] == 0) * Q
+        if "D" in self.flags:
+            Q = (self.flags["D"] == 0) * Q
+
+        def under(a: float) -> Any:
+            return P.E(Q, given=[*self.history, self.treatment == a, *self.stays])
+
+        return follow(P, self.decisions[regime], arms, under)
+
+
+def _g_formula(regimes: Regimes, periods: Codes, arms: Codes, letters: str) -> Estimand:
+    """`letters` are those of the 0/1 variables that follow each treatment."""
     periods, arms = ordered_periods(periods), distinct(arms, "arms")
     named = regimes if isinstance(regimes, Mapping) else {None: regimes}
     rules = {key: _rule(regime, periods) for key, regime in named.items()}
 
     def psi(P: Distribution) -> Any:
-        read, steps = Readings(P), []
-        history = [P["W"]]
-        at_risk: list[Any] = []
-        for t in periods:
-            decisions = {key: rule(read, t) for key, rule in rules.items()}
-            later = {f"{letter}{s}" for letter in "LACDY" for s in periods if s >= t} - {f"L{t}"}
-            read.require_none_of([*later, "Y"])
-            history += [P[f"L{t}"], *read.values()]
-            flag = {letter: _flag(P, letter, t) for letter in flags}
-            stays = [flag["C"] == 1] if "C" in flag else []
-            steps.append((decisions, [*history, *at_risk], P[f"A{t}"], stays, flag))
-            history.append(P[f"A{t}"])
-            at_risk += stays + [flag[letter] == 0 for letter in "DY" if letter in flag]
+        steps = list(_unfold(P, rules, periods, letters))
 
-        def mean(key: Hashable) -> Any:
-            Q = 0 if "Y" in flags else P["Y"]
-            for decisions, before, A, stays, flag in reversed(steps):
-                Q = (flag["Y"] == 1) + (flag["Y"] == 0) * Q if "Y" in flag else Q
-                Q = (flag["D"] == 0) * Q if "D" in flag else Q
-                Q = follow(P, decisions[key], arms, lambda a: P.E(Q, [*before, A == a, *stays]))  # noqa: B023
+        def mean(regime: Hashable) -> Any:
+            Q = 0 if "Y" in letters else P["Y"]
+            for period in reversed(steps):
+                Q = period.before(P, Q, regime, arms)
             return P.E(Q)
 
         return {key: mean(key) for key in rules} if named is regimes else mean(None)
@@ -143,13 +153,27 @@ def _g_formula(regimes: Regimes, periods: Codes, arms: Codes, flags: str) -> Est
     return psi
 
 
-def _flag(P: Distribution, letter: str, t: Any) -> Any:
-    value = P[f"{letter}{t}"]
-    P.require((value == 0) | (value == 1), f"{letter}{t} must be {CODES[letter]}.")
-    return value
+def _unfold(
+    P: Distribution, rules: Mapping[Any, Rule], periods: list[Any], letters: str
+) -> Iterator[Period]:
+    read, history = Readings(P), [P["W"]]
+    for earlier, t in pairwise([None, *periods]):
+        decisions = {key: rule(read, t) for key, rule in rules.items()}
+        later = {f"{letter}{s}" for letter in "LACDY" for s in periods if s >= t} - {f"L{t}"}
+        read.require_none_of([*later, "Y"])
+        flags = {letter: P[f"{letter}{t}"] for letter in letters}
+        for letter, flag in flags.items():
+            P.require(among(flag, (0, 1)), f"{letter}{t} must be {CODES[letter]}.")
+        if "C" in flags and earlier is not None:
+            lasting = f"C{t} must be {CODES['C']}, and cannot return to 1."
+            P.require(flags["C"] <= P[f"C{earlier}"], lasting)
+        period = Period(decisions, [*history, P[f"L{t}"], *read.values()], P[f"A{t}"], flags)
+        spared = [flags[letter] == 0 for letter in "DY" if letter in flags]
+        history = [*period.history, period.treatment, *period.stays, *spared]
+        yield period
 
 
-def _rule(regime: Regime, periods: list[Any]) -> Callable[[Mapping[str, Any], Any], Any]:
+def _rule(regime: Regime, periods: list[Any]) -> Rule:
     if callable(regime):
         return regime
     plan = np.atleast_1d(regime).tolist() * (1 if np.ndim(regime) else len(periods))

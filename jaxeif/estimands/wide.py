@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxeif.errors import DataError, listing
+from jaxeif.estimation.data.column import NUMERIC
 from jaxeif.estimation.data.table import Table
 
 
@@ -149,7 +150,7 @@ class Panel:
 
 
 def _numbers(column: "pd.Series[Any]") -> Any:
-    numeric = pd.api.types.is_numeric_dtype(column := column.infer_objects())
+    numeric = pd.api.types.infer_dtype(column) in NUMERIC
     return column.to_numpy(dtype=float, na_value=np.nan) if numeric else None
 
 
