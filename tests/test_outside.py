@@ -38,7 +38,9 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 BASE = simulate()
 Q0, Q1, G = nuisances(BASE)
-LOGIT = LogisticRegression(C=1e15, solver="newton-cholesky", tol=1e-12)
+# scikit-learn 1.10 renamed the penalty.
+NO_PENALTY = {"alpha": 1e-15} if "alpha" in LogisticRegression().get_params() else {"C": 1e15}
+LOGIT = LogisticRegression(**NO_PENALTY, solver="newton-cholesky", tol=1e-12)
 
 
 def assert_uses(learner, q0=Q0, q1=Q1, g=G, data=BASE, **options):

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
+from scipy.stats import chi2
 from study_data import (
     ATT,
     PROPENSITY,
@@ -73,26 +74,28 @@ def test_two_periods_are_targeted_from_the_last():
     assert result.estimate == pytest.approx(first.mean(), rel=1e-7)
 
 
-def test_curve_of_rare_hazards_is_not_overfitted():
-    """Twelve periods with about six events each, in a trial, where Kaplan and Meier's curve is right."""
+def test_curve_spends_one_parameter_on_each_point():
+    """From the true hazards, the deviance can then fall by no more than a chi-squared on 12."""
     rng = np.random.default_rng(2)
-    data = pd.DataFrame({"W": rng.normal(size=400), "T": rng.geometric(0.02, 400)})
+    covariates, periods = rng.normal(size=(600, 12)), np.arange(1, 13)
+    truth = expit(3.5 + covariates)
+    time = 1 + np.cumprod(rng.random(truth.shape) < truth, axis=1).sum(axis=1, keepdims=True)
 
     def survival(P):
         W, T = P["W", "T"]
-        escapes = [P.Pr(T > t, given=[W, T >= t], name=f"escape {t}") for t in range(1, 13)]
+        escapes = [P.Pr(T > t, given=[W, T >= t], name=f"escape {t}") for t in periods]
         return [P.E(alive) for alive in accumulate(escapes, mul)]
 
-    noise = rng.normal(size=(12, 400))
-    known = {f"escape {t + 1}": expit(3.5 + noise[t] / 2) for t in range(12)}
-    data = data.assign(**{f"z{t}": z for t, z in enumerate(noise)})
-    options = {
-        "columns": {"W": list(data.columns.drop("T"))},
-        "learner": {"default": je.Subset([]), **known},
-    }
-    result = je.estimate(survival, data, method="tmle", **options)
+    def deviance(escapes):
+        return -2 * np.log(np.where(time > periods, escapes, 1 - escapes))[time >= periods].sum()
+
+    known = {f"escape {t}": truth[:, t - 1] for t in periods}
+    learner = {"default": je.Subset([]), **known}
+    result = je.estimate(
+        survival, {"W": covariates, "T": time[:, 0]}, learner=learner, method="tmle"
+    )
     assert result.converged
-    assert_allclose(result.estimate, [np.mean(data["T"] > t) for t in range(1, 13)], atol=0.003)
+    assert 0 < deviance(truth) - deviance(result.nuisances[list(known)]) < chi2.ppf(0.999, 12)
 
 
 def incremental(P):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
+from textwrap import shorten
 
 import numpy as np
 
@@ -17,33 +18,37 @@ from jaxeif.graph.nodes import means
 from jaxeif.graph.printing import Text
 from jaxeif.symbolic.notation import Notation
 
-MOST_LINES, MOST_VALUES = 12, 6
+MOST_LINES, LONGEST_LINE, MOST_VALUES = 12, 200, 6
 DOMINANT_SHARE = 0.5  # of a variance, that one row should not account for
 WEAK_SHARE = 0.01  # of the rows, with a small probability, that makes overlap weak
 
 
 def facts(analysis: Analysis, overlaps: Sequence[Overlap]) -> list[tuple[str, str]]:
     fit = analysis.fit
-    found = {
+    found: dict[str, Sequence[str]] = {
         "Estimand": _estimand(analysis),
-        "Variables": list(_variables(fit)),
+        "Variables": _shortened(list(_variables(fit))),
         "Rows": [", ".join(_rows(analysis))],
         "Method": [", ".join(_method(analysis))],
-        "Regressions": [f"{fit.plan.labels[m]}: {c.describe()}" for m, c in fit.choices.items()],
+        "Regressions": _shortened(
+            [f"{fit.plan.labels[m]}: {c.describe()}" for m, c in fit.choices.items()]
+        ),
         "Missing": [*analysis.missing_notes, *_missing_covariates(fit)],
-        "Bounded": [
-            f"{o.label} was raised to {o.bound:.3g} in {o.bounded:,} of the rows."
-            for o in overlaps
-            if o.bounded
-        ],
-        "Constant": [f"{fit.plan.labels[mean]} has a constant target." for mean in fit.constant],
+        "Bounded": _shortened(
+            [
+                f"{o.label} was raised to {o.bound:.3g} in {o.bounded:,} of the rows."
+                for o in overlaps
+                if o.bounded
+            ]
+        ),
+        "Constant": [_constant([fit.plan.labels[m] for m in fit.constant])] if fit.constant else [],
     }
-    return [(heading, "\n".join(_shortened(lines))) for heading, lines in found.items() if lines]
+    return [(heading, "\n".join(lines)) for heading, lines in found.items() if lines]
 
 
-def _shortened(lines: Sequence[str]) -> Sequence[str]:
-    extra = len(lines) - MOST_LINES
-    return [*lines[:MOST_LINES], f"... and {extra} more"] if extra > 1 else lines
+def _shortened(lines: Sequence[str], most: int = MOST_LINES) -> Sequence[str]:
+    extra = len(lines) - most
+    return [*lines[:most], f"... and {extra} more"] if extra > 1 else lines
 
 
 def _estimand(analysis: Analysis) -> list[str]:
@@ -52,7 +57,15 @@ def _estimand(analysis: Analysis) -> list[str]:
     notation = Notation(Text, plan.model, plan.outputs, [()] * len(keys), keys)
     lines = [f"{left} = {right}" for left, right in notation.definitions()]
     entries = len(set(plan.outputs))
-    return lines[-entries:] + lines[:-entries]
+    lines = [shorten(line, LONGEST_LINE, placeholder=" ...") for line in lines]
+    return [
+        *_shortened(lines[-entries:], MOST_LINES // 2),
+        *_shortened(lines[:-entries], MOST_LINES // 2 + 1),
+    ]
+
+
+def _constant(labels: Sequence[str]) -> str:
+    return f"The target never varies in {len(labels)} of the regressions: {listing(labels, 3)}."
 
 
 def _variables(fit: CrossFit) -> Iterator[str]:

@@ -13,7 +13,7 @@ from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
 from jaxeif.exact.support import no_eif_at_a_point
 from jaxeif.graph.evaluate import multiply
-from jaxeif.graph.nodes import Indicator, Mean, Node, Variable, means, variables_read, walk
+from jaxeif.graph.nodes import Event, Indicator, Mean, Node, Variable, means, variables_read, walk
 from jaxeif.learners.task import Mask
 
 MOST_REGRESSIONS, MOST_PREDICTIONS = 2_000, 400_000_000
@@ -122,10 +122,10 @@ def require_rows(plan: Plan, sample: Sample, least: int) -> None:
     """Each event must reach every fold."""
     unit = "clusters" if sample.design.clusters else "rows"
     events = {mean.event: mean for mean in reversed(plan.written) if mean.event or mean.given}
-    for event, mean in events.items():
+    for event, mean in sorted(events.items(), key=lambda pair: pair[1].index):
         count = sample.design.units(sample.meets(event))
         if count < least:
-            what = plan.event_text(event) + _labels(event, sample.data) if event else "data"
+            what = _event_text(plan, event) + _labels(event, sample.data) if event else "data"
             fix = f"pass folds={count}" if count > 2 else "choose an estimand that the data support"
             raise DataError(
                 f"Only {count} of the {unit} have {what}, but {plan.label(mean)} needs at least "
@@ -134,6 +134,12 @@ def require_rows(plan: Plan, sample: Sample, least: int) -> None:
                 else f"No row has {what}, so {plan.label(mean)} cannot be estimated. Check the "
                 "coding of the variables, or use a wider event."
             )
+
+
+def _event_text(plan: Plan, event: Event) -> str:
+    if len(event) <= 4:
+        return plan.event_text(event)
+    return f"{plan.event_text(event[:1])}, ..., {plan.event_text(event[-2:])}"
 
 
 def _labels(event: Sequence[Indicator], data: Dataset) -> str:

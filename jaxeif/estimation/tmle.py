@@ -45,9 +45,8 @@ def target(plan: Plan, sample: Sample, fitted: Known, kinds: Mapping[Mean, Kind]
         solution = solve(plan, sample, known, correct=False)
         if solution.drift < (SETTLED if sweep < SWEEPS else negligible_drift(sample)):
             break
-        scalars = {node: solution.known[node] for node in plan.equations}
         for block in blocks:
-            evaluate = sample.evaluator(known | scalars)
+            evaluate = sample.evaluator(known)
             paths = {mean: _path(evaluate, mean, ratios) for mean, ratios in block.items()}
             paths = {m: p for m, p in paths.items() if not np.array_equal(p.y, p.fit[p.rows])}
             if paths:
@@ -107,7 +106,7 @@ def _fluctuate(paths: Sequence[Path], logistic: bool) -> list[Floats]:
         total = 0.0
         for path, start, move in zip(paths, starts, moves, strict=True):
             index = start[path.rows] + step * move[path.rows]
-            total += path.weights @ (np.logaddexp(0, index) - path.y * index)
+            total += float(np.sum(path.weights * (np.logaddexp(0, index) - path.y * index)))
         return total
 
     before = loss(0) * (1 + 1e-12)

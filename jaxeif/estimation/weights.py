@@ -84,7 +84,11 @@ def _balance(
     contrasts = np.array([plain / plain.sum(), weights / weights.sum()])
     contrasts -= population / population.sum()
     return [
-        (fit.plan.label(term.mean), feature.name, *(contrasts @ feature.values / feature.spread))
+        (
+            fit.plan.label(term.mean),
+            feature.name,
+            *(np.einsum("ki,i", contrasts, feature.values) / feature.spread),
+        )
         for feature in fit.covariates.features(term.mean.given)
         if feature.spread
     ]

@@ -160,9 +160,9 @@ def _crossed(first: Codes, second: Codes) -> Codes:
     return pd.factorize(first * (second.max() + 1) + second)[0]
 
 
-def effective_size(weights: Floats) -> float:
+def effective_size(weights: Array) -> float:
     """The number of equal weights that would give a mean the same variance (Kish)."""
-    return float(np.abs(weights).sum() ** 2 / (weights @ weights))
+    return float(np.abs(weights).sum() ** 2 / np.einsum("i,i", weights, weights))
 
 
 def _totals(scores: Floats, codes: Codes) -> Floats:

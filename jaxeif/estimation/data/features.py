@@ -26,7 +26,8 @@ class Feature:
     @cached_property
     def spread(self) -> float:
         centred = self.values - self.values[0].astype(float)
-        return float(np.sqrt(max(centred @ centred / len(centred) - centred.mean() ** 2, 0)))
+        square = np.einsum("i,i", centred, centred) / len(centred)  # BLAS would wait for threads
+        return float(np.sqrt(max(square - centred.mean() ** 2, 0)))
 
 
 class Covariates:

@@ -106,7 +106,7 @@ def _refuse_near_duplicates(column: Column, labels: Sequence[Any]) -> None:
     texts = (" ".join(str(label).split()) for label in labels)
     plain = pd.Index([text.casefold() if len(text) > 2 else text for text in texts])
     if plain.has_duplicates:
-        twins = np.flatnonzero(plain == plain[plain.duplicated()][0])
+        twins = np.flatnonzero(plain == plain[plain.duplicated()][0]).tolist()
         raise DataError(
             f"{column.name!r} has the labels {listing(labels[i] for i in twins)}, which differ only "
             "in spacing, case or type. Make them agree, as with .str.strip().str.lower()."

@@ -71,7 +71,9 @@ class Table:
             return [self._aligned(self._data.get_column(str(name)), name)]
         values = self._data[name]
         columns = self._values(values, name)
-        return [columns[0].rename(name)] if np.ndim(values) == 1 else columns
+        if np.ndim(values) == 1:
+            columns[0].name = name  # in a dict, a Series may have another name of its own
+        return columns
 
     def one(self, what: Any, role: str) -> pd.Series:
         columns = self.select(what, role)
@@ -112,7 +114,8 @@ class Table:
         if len(series) != len(self.index):
             raise DataError(f"{name} has {len(series):,} values for {len(self.index):,} rows.")
         label = name if series.name is None else series.name
-        return pd.Series(series.array, name=label, copy=False)
+        plain = isinstance(series.dtype, np.dtype) and series.dtype != object
+        return pd.Series(series.to_numpy() if plain else series.array, name=label, copy=False)
 
     def _reordered(self, series: pd.Series, name: Hashable) -> pd.Series:
         matchable = self._labelled and series.index.is_unique and self.index.is_unique
