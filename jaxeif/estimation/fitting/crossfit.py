@@ -17,10 +17,11 @@ from jaxeif.estimation.fitting.targets import Targets, constant_fits, never_empt
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
 from jaxeif.graph.nodes import Array, Density, Mean, Move, Node, Representer
+from jaxeif.learners.processes import train_shared
 from jaxeif.learners.riesz import Riesz, RieszTask
 from jaxeif.learners.task import Floats, LearnerError, Predictor, Target, Task
 
-CHUNK = 2**22  # values of the covariates predicted at a time, in each split
+CHUNK = 2**19  # values of the covariates predicted at a time, in each split
 
 
 class Job(NamedTuple):
@@ -201,8 +202,12 @@ def fit_together(fits: Sequence[CrossFit]) -> None:
             learner = jobs[0].learner
             own = [job for job in jobs if job.learner == learner]
             jobs = [job for job in jobs if job.learner != learner]
-            for job, predictor in zip(own, learner.train([job.task for job in own]), strict=True):
-                job.accept(predictor)
+            tasks = [job.task for job in own]
+            trained = (
+                learner.train(tasks) if isinstance(learner, Riesz) else train_shared(learner, tasks)
+            )
+            for job, result in zip(own, trained, strict=True):
+                job.accept(result)
 
 
 def _predict(

@@ -1,0 +1,198 @@
+"""Times the public functions on small and large inputs. Each case runs in a new process.
+
+python benchmarks/everything.py [CASE ...]
+"""
+
+import resource
+import subprocess
+import sys
+import time
+import warnings
+
+import numpy as np
+
+CASES = {}
+
+
+def case(*sizes):
+    """Registers a function that makes the inputs for a size, and returns the call to time."""
+
+    def register(function):
+        CASES.update({f"{function.__name__}:{size}": (function, size) for size in sizes})
+        return function
+
+    return register
+
+
+def g_formula(periods):
+    def psi(P):
+        m = P["Y"]
+        for t in reversed(range(periods)):
+            m = P.E(m, given=[[P[f"L{s}"], P[f"A{s}"] == 1] for s in range(t + 1)])
+        return P.E(m)
+
+    return psi
+
+
+def untreated_mean(P):
+    W, A, Y = P["W", "A", "Y"]
+    return P.E(P.E(Y, given=[W, A == 0]))
+
+
+def conjecture(P):
+    W, A, Y = P["W", "A", "Y"]
+    q, g = P.E(Y, given=[W, A == 0]), P.Pr(A == 0, given=W)
+    return (A == 0) / g * (Y - q) + q - untreated_mean(P)
+
+
+def distributions(je, atoms):
+    support = {"W": range(atoms // 20), "A": [0, 1], "Y": range(10)}
+    return je.Discrete.random(support, 0), je.Discrete.random(support, 1)
+
+
+def study(rows, covariates=10, arms=2, seed=0):
+    rng = np.random.default_rng(seed)
+    w = rng.normal(size=(rows, covariates))
+    a = np.argsort(np.argsort(w[:, 0] + 3 * rng.logistic(size=rows))) * arms // rows
+    return {
+        "W": w,
+        "A": a,
+        "Y": a / arms + np.abs(w[:, 0]) + w[:, 1] * w[:, 2] + rng.normal(size=rows),
+    }
+
+
+@case("paper")
+def check_eif(je, _):
+    return lambda: je.check_eif(untreated_mean, conjecture).assert_passed()
+
+
+@case("paper")
+def check_eif_failing(je, _):
+    return lambda: str(je.check_eif(untreated_mean, lambda P: 2 * conjecture(P)))
+
+
+@case(5)
+def check_eif_periods(je, periods):
+    formula = je.derive_eif(g_formula(periods))
+    return lambda: je.check_eif(g_formula(periods), formula).assert_passed()
+
+
+@case(1, 50)
+def derive_eif_periods(je, periods):
+    return lambda: str(je.derive_eif(g_formula(periods)))
+
+
+@case(100, 1_000_000, 2_000_000, 4_000_000)
+def influence_function_atoms(je, atoms):
+    P, _ = distributions(je, atoms)
+    return lambda: je.influence_function(untreated_mean, P)
+
+
+@case(1_000_000)
+def gateaux_atoms(je, atoms):
+    P, Q = distributions(je, atoms)
+    return lambda: je.gateaux(untreated_mean, P, Q)
+
+
+@case(1_000_000)
+def remainder_atoms(je, atoms):
+    P, Q = distributions(je, atoms)
+    return lambda: je.remainder(untreated_mean, P, Q)
+
+
+@case(1, 4)
+def robustness_periods(je, periods):
+    return lambda: je.robustness(g_formula(periods))
+
+
+@case("nhefs")
+def estimate(je, _):
+    from causaldata import nhefs_complete
+
+    data = nhefs_complete.load_pandas().data
+    covariates = ["sex", "race", "age", "education", "smokeintensity", "smokeyrs", "exercise"]
+    columns = {"W": [*covariates, "active", "wt71"], "A": "qsmk", "Y": "wt82_71"}
+    return lambda: je.estimate(je.estimands.ate(), data, columns=columns)
+
+
+@case(500)
+def estimate_covariates(je, covariates):
+    data = study(5000, covariates)
+    return lambda: je.estimate(je.estimands.ate(), data)
+
+
+@case(50)
+def estimate_arms(je, arms):
+    data = study(20_000, arms=arms)
+    return lambda: je.estimate(je.estimands.treatment_means(arms), data)
+
+
+@case(20)
+def estimate_periods(je, periods):
+    rng = np.random.default_rng(0)
+    data = {f"L{t}": rng.normal(size=5000) for t in range(periods)}
+    data |= {f"A{t}": rng.logistic(size=5000) < 3 + data[f"L{t}"] / 2 for t in range(periods)}
+    data["Y"] = sum(data.values()) + rng.normal(size=5000)
+    return lambda: je.estimate(g_formula(periods), data)
+
+
+@case(100_000)
+def tmle_rows(je, rows):
+    data = study(rows)
+    return lambda: je.estimate(je.estimands.ate(), data, method="tmle")
+
+
+@case(2000, 100_000)
+def shift_rows(je, rows):
+    data = study(rows)
+    data["A"] = data["W"][:, 0] + np.random.default_rng(1).normal(size=rows)
+    return lambda: je.estimate(je.estimands.shift_effect(0.5), data)
+
+
+@case(2000, 100_000)
+def quantile_effect_rows(je, rows):
+    data = study(rows)
+    return lambda: je.estimate(je.estimands.quantile_effect(), data)
+
+
+@case(1_000_000)
+def read_result_rows(je, rows):
+    fit = je.estimate(je.estimands.treatment_means(2), study(rows), learner=je.GLM())
+    tables = ("overlap", "weights", "balance", "losses", "calibration")
+    return lambda: [
+        fit.summary(),
+        fit.conf_int(simultaneous=True),
+        fit.contrast(lambda means: means[1] - means[0]),
+        fit.sensitivity(),
+        *(getattr(fit.diagnostics, name) for name in tables),
+    ]
+
+
+def measure(name):
+    start = time.perf_counter()
+    import jax
+
+    import jaxeif as je
+
+    imported, events = time.perf_counter() - start, []
+    warnings.simplefilter("ignore", je.ReliabilityWarning)
+    function, size = CASES[name]
+    call, line = function(je, size), f"{name:34} import {imported:.2f} s"
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: events.append(event)
+    )
+    for label in ("first", "second"):
+        events.clear()
+        start = time.perf_counter()
+        call()
+        compiled = sum("backend_compile" in event for event in events)
+        line += f"  {label} {time.perf_counter() - start:6.3f} s, {compiled:2} compiled"
+    print(f"{line}  peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        measure(sys.argv[1])
+    else:
+        for name in sys.argv[1:] or CASES:
+            subprocess.run([sys.executable, __file__, name], check=True)
