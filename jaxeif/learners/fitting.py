@@ -13,23 +13,21 @@ from jaxeif.learners.device import in_blocks
 from jaxeif.learners.family import Family, Pairs
 from jaxeif.learners.formulas import regression, ridge
 from jaxeif.learners.formulas.directions import with_directions
+from jaxeif.learners.formulas.finish import compacted, finish
 from jaxeif.learners.formulas.kernels import Block, losses
 from jaxeif.learners.formulas.regression import Regression, Sample
 from jaxeif.learners.formulas.search import search, tidy
-from jaxeif.learners.formulas.terms import CONSTANT, Formula
+from jaxeif.learners.formulas.terms import Formula
 from jaxeif.learners.model import Model
 from jaxeif.learners.task import Floats
 
-FIRST_SEARCH = 4096
-SEARCH_GROWTH = 26.0
-LARGEST_SEARCH = 65_536
-GROWING = 4
-IDLE = 0.1
-FINAL_GROWTH = 4
-WEAK_VARIANCE = 0.01
-ROUNDS = 10
-TAIL = 0.15
-SLACK = 1.0
+FIRST_SEARCH = 4096  # pairs
+SEARCH_GROWTH = 26  # pairs that a search needs, over the root of all there are
+LARGEST_SEARCH = 65_536  # past this, a formula that still grows gets no larger sample
+GROWING = 4  # new terms from one sample that show the formula to be unsettled
+FINAL_GROWTH = 4  # the last fit's sample, over the last search's
+TAIL = 0.25  # the most pairs that a cap may affect, on each side
+SLACK = 2.0  # the log likelihood that it may cost, which a test at 5% would not notice
 
 
 class Draw(NamedTuple):
@@ -45,9 +43,15 @@ class Fitting:
     """The stages of one fit. `model` is complete after each of them."""
 
     def __init__(
-        self, family: Family, blank: Model, first: Model | None, rng: np.random.Generator
+        self,
+        family: Family,
+        blank: Model,
+        first: Model | None,
+        divisor: bool,
+        rng: np.random.Generator,
     ) -> None:
         self.family, self.model, self.first, self.rng = family, blank, first, rng
+        self.divisor = divisor
 
     def fit_formula(self, slots: int) -> None:
         """Search for up to `slots` terms, then fit them with the weak terms on a larger sample."""
@@ -59,21 +63,14 @@ class Fitting:
         sample = (
             self._draw(FINAL_GROWTH * size) if len(self.drawn.weights) < pairs else fitted.sample
         )
-        found = tuple(term for term in fitted.formula.terms if term)
-        fitted = self._with_weak_terms(fitted, sample)
-
-        moments = fitted.loss.gram / fitted.loss.gram[CONSTANT, CONSTANT]
-        coefficients = fitted.formula.coefficients.copy()
-        centre = float(coefficients @ moments[CONSTANT])
-        spread = float(np.sqrt(max(coefficients @ moments @ coefficients - centre**2, 0))) + 1e-3
-        # Terms shrunk to next to nothing would only slow predictions down.
-        idle = coefficients**2 * fitted.loss.gram.diagonal() < IDLE * fitted.posterior.dispersion
-        coefficients[idle] = 0
-        coefficients[CONSTANT] += centre - coefficients @ moments[CONSTANT]
-        pieces = fitted.formula._replace(coefficients=coefficients).pieces()
-        self.model = self.model._replace(formula=pieces, found=found, centre=centre, spread=spread)
-        self.noise = 1.0 if sample.logistic else float(np.sqrt(fitted.posterior.dispersion))
+        weak = layout.weak_terms(self.first.found if self.first else ())
+        found = layout.shareable(fitted.formula.terms)
+        fitted = finish(fitted, sample, weak, self.divisor)
+        self.model = self.model._replace(formula=compacted(fitted).pieces(), found=found)
         self.index = self.model.index_at(self.drawn.inputs)
+        centre, spread = float(self.index.mean()), float(self.index.std()) + 1e-3
+        self.model = self.model._replace(centre=centre, spread=spread)
+        self.noise = 1.0 if sample.logistic else float(np.sqrt(fitted.posterior.dispersion))
 
     def _search(self, fitted: Regression) -> tuple[Regression, int]:
         """Search on ever larger samples. Returns the size of the last one too.
@@ -125,8 +122,11 @@ class Fitting:
         """
         order = np.argsort(self.index)
         count = max(1, int(TAIL * len(order)))
-        limits = self._cap(order[:count], np.maximum), self._cap(order[::-1][:count], np.minimum)
-        self.model = self.model._replace(limits=limits)
+        low, high = self._cap(order[:count], np.maximum), self._cap(order[::-1][:count], np.minimum)
+        # Only probabilities beyond one half are capped, and always at odds the sample could show.
+        even, most = -self.model.scale.base.mean(), np.log1p(self.drawn.sample.size)
+        limits = max(min(low, even), -most), min(max(high, even), most)
+        self.model = self.model._replace(limits=(float(limits[0]), float(limits[1])))
 
     def _cap(self, tail: np.ndarray, inwards: np.ufunc) -> float:
         pairs, index = self.drawn.pairs, self.index[tail]
@@ -135,16 +135,6 @@ class Fitting:
         totals = losses(capped, pairs.values[tail], True, np) @ self.drawn.weights[tail]
         return float(caps[totals <= totals.min() + SLACK][-1])
 
-    def _with_weak_terms(self, fitted: Regression, sample: Sample) -> Regression:
-        weak = self.model.layout.weak_terms(list(self.first.found) if self.first else [])
-        formula, prior = fitted.formula, fitted.posterior.prior
-        # Start wide again: on a larger sample, a column that was shrunk away may deserve better.
-        variances = np.maximum(prior.variances, ridge.START_VARIANCE)
-        prior = ridge.Prior.start(prior.groups)._replace(variances=variances)
-        prior = prior.extended([group for _, group in weak], formula.room, WEAK_VARIANCE)
-        formula = formula.extended([term for term, _ in weak])
-        return regression.fit(sample, formula, prior, fitted.posterior.dispersion, rounds=ROUNDS)
-
     def _draw(self, size: int) -> Sample:
         family, layout = self.family, self.model.layout
         pairs = family.draw(size, self.rng)
@@ -152,12 +142,10 @@ class Fitting:
         guide = self.first.guide(covariates) if self.first else 0.0
         inputs = layout.inputs(covariates, layout.codes[:, pairs.targets], guide)
         weights = family.weights(pairs, inputs)
-        fields = (
-            in_blocks(each, self.model.block)
-            for each in (inputs, pairs.values, weights, pairs.offsets)
-        )
+        fields = inputs, pairs.values, weights, pairs.offsets
+        pieces = zip(*(in_blocks(field, self.model.block) for field in fields), strict=True)
         logistic = np.bool_(family.scale.logistic)
-        blocks = jax.device_put([Block(*each, logistic) for each in zip(*fields, strict=True)])
+        blocks = jax.device_put([Block._make((*piece, logistic)) for piece in pieces])
         sample = Sample(blocks, weights.sum(), family.scale.logistic, family.binary)
         self.drawn = Draw(pairs, inputs, weights, sample)
         return sample

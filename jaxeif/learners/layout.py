@@ -1,5 +1,6 @@
 """What a family's formula and net read: covariates, the target's codes, and an earlier fit."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,18 +9,15 @@ from jaxeif.learners.covariates import NORMAL_KNOTS, Scaling, Singles
 from jaxeif.learners.device import round_up
 from jaxeif.learners.formulas.ridge import Group, Groups
 from jaxeif.learners.formulas.screen import Menu
-from jaxeif.learners.formulas.terms import CONSTANT, DIRECTIONS, SCRATCH, Gate, Term
+from jaxeif.learners.formulas.terms import CONSTANT, DIRECTIONS, GUIDE, Gate, Term
 
-GUIDE = SCRATCH + 1  # the fitted index of the task's first family
 FIRST_COVARIATE = GUIDE + 1
 MAX_CONTRASTS = 256
-CURVES = 1
-INHERIT = 1
 
 
 def padded_width(covariates: int, targets: int) -> int:
     """A number of inputs that holds them all, and that like tasks share."""
-    needed = max(16, FIRST_COVARIATE + covariates + targets)
+    needed = max(16, FIRST_COVARIATE + covariates + max(targets, 2))
     return round_up(needed, 1 if needed <= 64 else 4)
 
 
@@ -57,25 +55,31 @@ class Layout(NamedTuple):
         knots = np.tile(NORMAL_KNOTS, (len(usable), 1))
         curved = self.groups(0) != Group.TARGETS
         knots[self.covariates], curved[self.covariates] = self.scaling.knots, self.scaling.curved
-        return Menu(usable, curved, knots, np.zeros(len(usable)), np.zeros(len(usable)))
+        return Menu(usable, curved, knots, np.zeros((2, len(usable))), np.zeros(len(usable)))
 
-    def weak_terms(self, inherited: list[Term]) -> list[tuple[Term, Group]]:
+    def shareable(self, terms: Sequence[Term]) -> tuple[Term, ...]:
+        """The terms that other families can read: without codes, and none along a direction."""
+        stripped = dict.fromkeys(
+            tuple(gate for gate in term if gate.input < self.covariates.stop)
+            for term in terms
+            if all(gate.input < self.width for gate in term)
+        )
+        return tuple(term for term in stripped if term)
+
+    def weak_terms(self, inherited: Sequence[Term]) -> list[tuple[Term, Group]]:
         """Terms too weak to find one by one, which may still matter together.
 
         They are the first family's terms, since whatever shapes the outcome may confound; each
-        covariate's slope by target; and a bend in each covariate.
+        covariate's slope by target; and an even and an odd curve in each covariate.
         """
         stop, count = self.covariates.stop, len(self.codes)
         lines = np.flatnonzero(self.groups(0) == Group.LINES).tolist()
-        shared = dict.fromkeys(
-            tuple(gate for gate in term if gate.input < stop)
-            for term in inherited
-            if all(gate.input < self.width for gate in term)
-        )
-        terms = [(term, Group.INHERITED) for term in shared if term and INHERIT]
+        terms = [(term, Group.INHERITED) for term in inherited]
         if count > 1 and count * len(lines) <= MAX_CONTRASTS:
             # Of two codes, one says it all.
             codes = [Gate(stop + code, 1 / count) for code in range(count == 2, count)]
             terms += [((Gate(line), code), Group.CONTRASTS) for code in codes for line in lines]
-        bent = FIRST_COVARIATE + np.flatnonzero(self.scaling.curved)
-        return terms + [((Gate(int(line), 0, 0.7),), Group.CURVES) for line in bent if CURVES]
+        curved = (FIRST_COVARIATE + np.flatnonzero(self.scaling.curved)).tolist()
+        terms += [((Gate(source, 0, 0.7, sloped=True),), Group.BOWLS) for source in curved]
+        terms += [((Gate(source, 0, 1.2, sloped=False),), Group.WAVES) for source in curved]
+        return terms

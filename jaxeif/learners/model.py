@@ -21,7 +21,7 @@ class Model(NamedTuple):
     scale: Scale
     block: int
     formula: list[Packed] | None = None  # none when no target varies
-    found: tuple[Term, ...] = ()
+    found: tuple[Term, ...] = ()  # for other families to inherit
     centre: float = 0.0  # of the formula's index over the training rows
     spread: float = 1.0
     net: tuple[network.Network, network.Parameters, float] | None = None

@@ -56,9 +56,7 @@ class Net:
         if (self.init is None) != (self.apply is None):
             raise LearnerError("Net takes `init` and `apply` together, or neither.")
         if self.optimizer is not None and not hasattr(self.optimizer, "update"):
-            raise LearnerError(
-                "Net(optimizer=...) takes an optax optimiser, as optax.adamw(0.01, weight_decay=0.05)."
-            )
+            raise LearnerError("Net(optimizer=...) takes an optimiser such as optax.adam(0.01).")
 
     def train(self, tasks: Sequence[Task]) -> list[Predictor]:
         """One predictor for each task."""
@@ -92,7 +90,7 @@ class Net:
                         if parameters is not None:
                             fitting.add_net(architecture, parameters)
                 for fitting in varying:
-                    if fitting.family.binary and plan.is_divisor(number):
+                    if fitting.divisor:
                         fitting.limit_tails()
                 for models, fitting in zip(fits, fittings, strict=True):
                     models.append(fitting.model)
@@ -101,10 +99,10 @@ class Net:
     def _rehearse(self, plan: "_Plan") -> list[list[Model]]:
         """Compile the later stages on one core while the first stages compile on another."""
         with jax.enable_x64(False):
-            rehearse(plan.width, device.block_size(plan.rows), max(self.terms, 1))
+            rehearse(plan.widths[0], device.block_size(plan.rows), max(self.terms, 1))
             if self.steps and not device.on_accelerator():
-                start = self._start(plan.width, np.random.default_rng(0))
-                network.rehearse(self._network, start, plan.width)
+                start = self._start(plan.widths[0], np.random.default_rng(0))
+                network.rehearse(self._network, start, plan.widths[0])
         return []
 
     @property
@@ -128,17 +126,13 @@ class _Plan:
         for place, target in enumerate(task.targets):
             families.setdefault((target.family, target.kind), []).append(place)
         self.families = sorted(families.values(), key=self._rank)
-        self.width = padded_width(task.x.shape[1], max(map(len, self.families)))
+        self.widths = [padded_width(task.x.shape[1], len(places)) for places in self.families]
         self.rows = max(int(np.count_nonzero(train)) for train in task.train)
 
     def _rank(self, places: list[int]) -> tuple[bool, bool]:
         """Outcomes go first, to guide the rest: they are not binary, or are fitted within arms."""
         target = self.task.targets[places[0]]
         return target.kind == "binary", bool(target.rows.all())
-
-    def is_divisor(self, number: int) -> bool:
-        """Whether a family may be a propensity: it is not the outcome that guides others."""
-        return number > 0 or len(self.families) == 1
 
     def batches(self) -> list[Sequence[int]]:
         """Splits to train together: an accelerator wants one `vmap`, a CPU wants threads."""
@@ -149,9 +143,13 @@ class _Plan:
         """The start of one family's fit in one split."""
         task = self.task
         family = Family(task, [task.targets[place] for place in self.families[number]], split)
-        layout = Layout(self.scaling, family.codes, self.width, guided=first is not None)
+        layout = Layout(self.scaling, family.codes, self.widths[number], guided=first is not None)
         blank = Model(layout, family.scale, device.block_size(max(self.rows, family.size)))
-        return Fitting(family, blank, first, np.random.default_rng([task.seed, split, number]))
+        # Any probability might be a propensity, except an outcome that guides other families.
+        divisor = family.binary and (number > 0 or len(self.families) == 1)
+        return Fitting(
+            family, blank, first, divisor, np.random.default_rng([task.seed, split, number])
+        )
 
 
 def _predict(

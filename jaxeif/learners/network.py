@@ -22,12 +22,10 @@ Parameters = Any
 
 BATCH = 128
 ROUND = 64  # steps between looks at the validation loss
-PATIENCE = 1
 AVERAGING = 0.03
 VALIDATION_SHARE = 0.2
+SIGNIFICANCE = 2.0  # standard errors by which a net must beat its offsets
 POINTS = 1024  # per call of the net outside training
-Z = 2.0
-INIT = 0.5
 
 
 @register_static
@@ -56,7 +54,7 @@ def perceptron_start(width: int, depth: int, inputs: int, rng: np.random.Generat
     """Drawn by NumPy, which compiles nothing. The output starts at zero."""
     sizes = [inputs] + [width] * depth
     layers = [
-        (rng.normal(0, INIT / np.sqrt(before), (before, after)).astype("f"), np.zeros(after, "f"))
+        (rng.normal(0, 0.5 / np.sqrt(before), (before, after)).astype("f"), np.zeros(after, "f"))
         for before, after in pairwise(sizes)
     ]
     return layers, np.zeros(sizes[-1], "f")
@@ -73,8 +71,8 @@ def perceptron(parameters: Parameters, x: Array) -> Array:
 def rehearse(network: Network, start: Parameters, inputs: int) -> None:
     """Compile the training loop ahead of its first use."""
     x, columns = np.zeros((ROUND, BATCH, inputs), "f"), np.zeros((ROUND, BATCH, 3), "f")
-    batches = _Batches(x, columns, np.False_, np.float32(1))
-    _advance(network, _begin(network, start), batches, np.int32(0))
+    batches = Batches(x, columns, np.False_, np.float32(1))
+    advance(network, begin(network, start), batches, np.int32(0))
     outputs(network, start, x[0].T)
 
 
@@ -91,18 +89,18 @@ def train(network: Network, lessons: Sequence[Lesson], steps: int) -> list[Param
     """
     pupils = [_Pupil(network, lesson) for lesson in lessons]
     stacked = len(pupils) > 1
-    begin, advance = (_begin_all, _advance_all) if stacked else (_begin, _advance)
+    first, onward = (_begin_all, _advance_all) if stacked else (begin, advance)
 
     def gather(trees: list[Any]) -> Any:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees) if stacked else trees[0]
 
-    state = begin(network, gather([lesson.start for lesson in lessons]))
+    state = first(network, gather([lesson.start for lesson in lessons]))
     for done in range(0, steps, ROUND):
         if not any(pupil.learning for pupil in pupils):
             break
         stop_if_abandoned()
         batches = gather([pupil.batches() for pupil in pupils])
-        state = advance(network, state, batches, np.int32(min(ROUND, steps - done)))
+        state = onward(network, state, batches, np.int32(min(ROUND, steps - done)))
         averages = jax.device_get(state.average)
         for place, pupil in enumerate(pupils):
             if pupil.learning:
@@ -110,13 +108,17 @@ def train(network: Network, lessons: Sequence[Lesson], steps: int) -> list[Param
     return [pupil.best for pupil in pupils]
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
+    """What the training loop carries."""
+
     parameters: Parameters
     average: Parameters  # of recent parameters, which takes out most of the optimiser's noise
     optimizer: optax.OptState
 
 
-class _Batches(NamedTuple):
+class Batches(NamedTuple):
+    """The data for one round of steps, laid out as in a lesson."""
+
     inputs: Singles  # (steps, rows, inputs)
     columns: Singles
     logistic: np.bool_
@@ -128,8 +130,8 @@ class _Pupil:
 
     def __init__(self, network: Network, lesson: Lesson) -> None:
         self.network, self.lesson = network, lesson
-        # Multiples of the golden ratio spread evenly, so even a few units give the right share.
         share = min(VALIDATION_SHARE, 16 / np.sqrt(len(lesson.units)))
+        # Multiples of the golden ratio spread evenly, so even a few units give the right share.
         aside = (lesson.units * 0.6180339887498949 + lesson.rng.random()) % 1 < share
         self.learning = bool(aside.any() and not aside.all())
         self.training = np.flatnonzero(~aside | (not self.learning))
@@ -138,17 +140,17 @@ class _Pupil:
         self.units = np.unique(lesson.units[validation], return_inverse=True)[1]
         self.baseline = self._losses(0.0)
         self.mean_weight = lesson.columns[:, 1].mean()
-        self.patience = PATIENCE + len(self.training) // (2 * ROUND * BATCH)
+        self.patience = 1 + len(self.training) // (2 * ROUND * BATCH)
         self.best: Parameters | None = None
         self.gain, self.rounds, self.best_round = 0.0, 0, 0
 
-    def batches(self) -> _Batches:
+    def batches(self) -> Batches:
         lesson = self.lesson
         rows = self.training[lesson.rng.integers(len(self.training), size=(ROUND, BATCH))]
         columns = lesson.columns.take(rows, axis=0)
         columns[..., 1] /= self.mean_weight
         inputs = lesson.inputs.take(rows, axis=0)
-        return _Batches(inputs, columns, np.bool_(lesson.logistic), np.float32(lesson.spread))
+        return Batches(inputs, columns, np.bool_(lesson.logistic), np.float32(lesson.spread))
 
     def examine(self, parameters: Parameters) -> None:
         correction = self.lesson.spread * outputs(self.network, parameters, self.inputs)
@@ -161,7 +163,7 @@ class _Pupil:
         self.rounds += 1
         if gains.sum() > self.gain:
             self.gain, self.best_round = gains.sum(), self.rounds
-            if self.gain > Z * np.linalg.norm(gains) or self.best is not None:
+            if self.gain > SIGNIFICANCE * np.linalg.norm(gains) or self.best is not None:
                 self.best = parameters
         self.learning = self.rounds <= 1.3 * self.best_round + self.patience
 
@@ -180,13 +182,16 @@ def _forward(network: Network, parameters: Parameters, inputs: Any) -> Array:
 
 
 @jax.jit
-def _begin(network: Network, parameters: Parameters) -> _State:
-    return _State(parameters, parameters, network.optimizer.init(parameters))
+def begin(network: Network, parameters: Parameters) -> State:
+    """The state before the first step."""
+    return State(parameters, parameters, network.optimizer.init(parameters))
 
 
 @jax.jit
-def _advance(network: Network, state: _State, batches: _Batches, steps: Any) -> _State:
-    def step(number: Array, state: _State) -> _State:
+def advance(network: Network, state: State, batches: Batches, steps: Any) -> State:
+    """Up to a round of optimiser steps, as one compiled loop that serves any number of rows."""
+
+    def step(number: Array, state: State) -> State:
         x, (values, weights, offsets) = batches.inputs[number], batches.columns[number].T
         output, pullback = jax.vjp(
             lambda each: network.apply(each, x).reshape(BATCH), state.parameters
@@ -196,13 +201,13 @@ def _advance(network: Network, state: _State, batches: _Batches, steps: Any) -> 
         (gradient,) = pullback(weights * errors / (BATCH * batches.spread))
         updates, optimizer = network.optimizer.update(gradient, state.optimizer, state.parameters)
         parameters = optax.apply_updates(state.parameters, updates)
-        return _State(
+        return State(
             parameters, optax.incremental_update(parameters, state.average, AVERAGING), optimizer
         )
 
-    result: _State = jax.lax.fori_loop(0, steps, step, state)
+    result: State = jax.lax.fori_loop(0, steps, step, state)
     return result
 
 
-_begin_all = jax.jit(jax.vmap(_begin))
-_advance_all = jax.jit(jax.vmap(_advance, in_axes=(None, 0, 0, None)))
+_begin_all = jax.jit(jax.vmap(begin))
+_advance_all = jax.jit(jax.vmap(advance, in_axes=(None, 0, 0, None)))

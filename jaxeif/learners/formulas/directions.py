@@ -7,10 +7,11 @@ from jaxeif.learners.formulas.regression import Regression, evaluate, linearise
 from jaxeif.learners.formulas.ridge import Group
 from jaxeif.learners.formulas.screen import Menu
 from jaxeif.learners.formulas.terms import CONSTANT, DIRECTIONS, SCRATCH, Gate
+from jaxeif.learners.rows import Indices
 
-LINEAR_FEE = 2.0
 NUDGE = 0.05
-FEE = 2.0
+MAX_TURNS = 4
+WORTHWHILE = 20.0  # gain from one step that earns another
 
 
 def with_directions(regression: Regression, menu: Menu) -> tuple[Regression, Menu]:
@@ -42,23 +43,40 @@ def with_directions(regression: Regression, menu: Menu) -> tuple[Regression, Men
     # By chance alone, the leading eigenvector gains about twice the covariates' dimension.
     covariance = moments[lines[:, None], lines]
     dimension = np.trace(covariance) ** 2 / (np.square(covariance).sum() + 1e-30)
-    fees = [LINEAR_FEE] + [4 + FEE * dimension] * (DIRECTIONS - 1)
+    fees = menu.fees.copy()
+    fees[0, width], fees[1, width + 1 :] = (
+        2 + 1.2 * _unshrinking_gain(regression, lines),
+        4 + 2 * dimension,
+    )
     squares = moments.diagonal() + 1e-3
     noise = regression.posterior.dispersion * loss.gram[CONSTANT, CONSTANT]
     promise = (hessian**2 / np.outer(squares, squares)).max(axis=1) / noise
     return regression.refitted(formula._replace(directions=directions)), menu._replace(
         usable=np.append(menu.usable[:width], [True] * DIRECTIONS),
-        fees=np.append(menu.fees[:width], fees),
+        fees=fees,
         promise=np.append(promise, [1e9] + [10] * (DIRECTIONS - 1)),
     )
 
 
+def _unshrinking_gain(regression: Regression, lines: Indices) -> float:
+    """What the linear fit gains as a term of its own, which only undoes its shrinkage."""
+    posterior = regression.posterior
+    slopes = posterior.coefficients[lines]
+    pull = posterior.penalties[lines] * slopes
+    novel = slopes @ pull - pull @ posterior.inverse[lines[:, None], lines] @ pull
+    return float((slopes @ pull) ** 2 / (posterior.dispersion * max(novel, 1e-30)))
+
+
 def turn(regression: Regression) -> Regression:
-    """A Gauss-Newton step for each direction that some term reads, kept if it helps."""
+    """Gauss-Newton steps for each direction that some term reads, while they help."""
     read = {gate.input for term in regression.formula.terms for gate in term}
     for which in range(DIRECTIONS):
-        if regression.formula.width + which in read:
-            regression = min(regression, _turned(regression, which), key=lambda each: each.misfit)
+        for _ in range(MAX_TURNS if regression.formula.width + which in read else 0):
+            turned = _turned(regression, which)
+            gain = turned.gain_over(regression)
+            regression = turned if gain > 0 else regression
+            if gain < WORTHWHILE:
+                break
     return regression
 
 

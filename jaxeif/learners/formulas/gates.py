@@ -37,6 +37,7 @@ class Candidate(NamedTuple):
     parent: Term
     gate: Gate
     rivalry: float  # the penalty for having chosen this parent and input among many
+    fee: float = 0.0  # the gain that an input fitted to the target would show by chance
     companion: bool = False
     gain: float = 0.0
 
@@ -90,12 +91,13 @@ def _best(
     regression: Regression, start: Candidate, grid: Floats, inertia: float, replacing: int | None
 ) -> Candidate:
     gains = _gains(regression, start.parent, grid, replacing)
+    gains -= start.fee
     gains[:, 1:] -= inertia
     worths = gains / _penalty(start.rivalry, grid[:, 2], np.arange(len(gains))[:, None])
     companion, place = divmod(int(worths.argmax()), len(grid))
     source, knot, sharpness, sloped = grid[place].tolist()
     gate = Gate(int(source), knot, sharpness, bool(sloped))
-    return Candidate(start.parent, gate, start.rivalry, bool(companion), gains[companion, place])
+    return start._replace(gate=gate, companion=bool(companion), gain=gains[companion, place])
 
 
 def _gains(regression: Regression, parent: Term, grid: Floats, replacing: int | None) -> Floats:

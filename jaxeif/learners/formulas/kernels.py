@@ -13,8 +13,6 @@ from jax import Array
 
 from jaxeif.learners.formulas.terms import MAX_GATES
 
-OBSERVED_SHARE = 0.25
-
 
 class Block(NamedTuple):
     """Rows of a regression, padded with zero weights."""
@@ -68,7 +66,7 @@ def linearise(formula: tuple[Array, Array, Array], block: Block) -> tuple[Linear
 def screen(
     problem: Linearised,
     step: Array,
-    dispersion: Array,
+    mixture: Array,
     parents: Array,
     centres: Array,
     knots: Array,
@@ -76,7 +74,7 @@ def screen(
     """Scores and their variances: centred parents times inputs, and times steps at the knots."""
     residuals = problem.residuals - step @ problem.weighted
     values = _rows(problem.columns, parents) - centres[:, None]
-    both = jnp.concatenate([values * residuals, values**2 * _noise(problem, residuals, dispersion)])
+    both = jnp.concatenate([values * residuals, values**2 * _noise(problem, residuals, mixture)])
     inputs = problem.columns[: len(knots)]
     above = (inputs[:, None] > knots[..., None]).astype(inputs.dtype).reshape(-1, inputs.shape[1])
     return [_cross(both, inputs), _cross(both, inputs**2), _cross(both, above)]
@@ -99,14 +97,13 @@ def try_gates(problem: Linearised, parent: Array, gates: Array) -> list[Array]:
 
 
 @jax.jit
-def score_variance(problem: Linearised, step: Array, dispersion: Array) -> list[Array]:
+def score_variance(problem: Linearised, step: Array, mixture: Array) -> list[Array]:
     """The variance of the score in the direction of `step`."""
-    return [(step @ problem.columns) ** 2 @ _noise(problem, problem.residuals, dispersion)]
+    return [(step @ problem.columns) ** 2 @ _noise(problem, problem.residuals, mixture)]
 
 
-def _noise(problem: Linearised, residuals: Array, dispersion: Array) -> Array:
-    """Part from the model and part observed, so no outlier and no empty cell looks significant."""
-    return (1 - OBSERVED_SHARE) * dispersion * problem.weighted[0] + OBSERVED_SHARE * residuals**2
+def _noise(problem: Linearised, residuals: Array, mixture: Array) -> Array:
+    return mixture[0] * problem.weighted[0] + mixture[1] * residuals**2
 
 
 def _columns(directions: Array, table: Array, inputs: Array) -> Array:

@@ -75,7 +75,7 @@ def _step(regression: Regression, moves: list[Move]) -> Regression | None:
         coefficients[used] += step[~moving]
         formula = _moved(regression.formula, moves, step[moving].clip(-MAX_NUDGES, MAX_NUDGES))
         trial = regression.refitted(formula._replace(coefficients=coefficients))
-        if trial.misfit < regression.misfit:
+        if trial.gain_over(regression) > 0:
             return trial
     return None
 

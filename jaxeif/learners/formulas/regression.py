@@ -47,22 +47,32 @@ class Regression(NamedTuple):
         return self.formula.coefficients - self.loss.anchor
 
     @property
-    def misfit(self) -> float:
-        """The loss at the solution."""
-        step, loss = self.step, self.loss
-        return float(loss.loss - step @ loss.score + 0.5 * step @ loss.gram @ step)
-
-    @property
     def strengths(self) -> Floats:
         """Each column's squared t statistic."""
         variances = self.posterior.dispersion * self.posterior.inverse.diagonal()
         return self.formula.coefficients**2 / (variances + 1e-300)
 
     @property
+    def noise_mixture(self) -> tuple[float, float]:
+        """How much of a row's curvature and of its squared residual make its variance in a test.
+
+        With both, neither an outlier nor an empty cell looks significant. The residual counts
+        less where little is unexplained: a large one is then a missed feature more than noise.
+        """
+        dispersion = self.posterior.dispersion
+        observed = min(max(dispersion**0.5 / 2, 0.1), 0.4)
+        return (1 - observed) * dispersion, observed
+
+    @property
     def found(self) -> list[int]:
         """The columns that the search has filled, strongest first."""
         columns = np.flatnonzero(self.groups == Group.FOUND)
         return [int(column) for column in columns[np.argsort(-self.strengths[columns])]]
+
+    def gain_over(self, other: "Regression") -> float:
+        """By how much it fits the same sample better, on the scale of a squared t statistic."""
+        theirs, ours = (each.loss.at(each.formula.coefficients) for each in (other, self))
+        return 2 * (theirs - ours) / self.posterior.dispersion
 
     def sums(self, kernel: Callable[..., list[Array]], *arguments: Any) -> list[Floats]:
         """What `kernel` returns, summed over the blocks."""

@@ -16,12 +16,11 @@ from jaxeif.learners.task import Floats
 Groups = NDArray[np.intp]
 
 PRIOR_DEGREES = 2.0
+SCEPTICISM = 0.3  # degrees of freedom, without signal, that each group is taken to have spent
 START_VARIANCE = 0.1  # wide enough that a strong effect is not shrunk away before it is seen
-START_POOLED = 0.01
 NEW_VARIANCE = 300.0  # for a term that has just been chosen, whatever its scale
 MAX_VARIANCE = 1e4
 ROUNDING = 2e-6  # relative error of a Gram matrix summed in float32
-HYPER = 1e-3
 
 
 class Group(IntEnum):
@@ -32,9 +31,10 @@ class Group(IntEnum):
     TARGETS = 2
     LINES = 3
     FOUND = 4
-    CURVES = 5
+    INHERITED = 5
     CONTRASTS = 6
-    INHERITED = 7
+    BOWLS = 7
+    WAVES = 8
 
 
 class Prior(NamedTuple):
@@ -47,7 +47,8 @@ class Prior(NamedTuple):
     @classmethod
     def start(cls, groups: Groups) -> "Prior":
         """The prior before any data are seen."""
-        return cls(groups, np.full(len(groups), START_VARIANCE), np.full(len(Group), START_POOLED))
+        variance = min(START_VARIANCE, 1 / np.count_nonzero(groups))
+        return cls(groups, np.full(len(groups), variance), np.full(len(Group), variance / 10))
 
     def assign(self, column: int, group: Group) -> "Prior":
         """With a column moved to `group`, all but unpenalised until the next update."""
@@ -70,6 +71,11 @@ class Quadratic(NamedTuple):
     score: Floats
     loss: float
     squares: float
+
+    def at(self, coefficients: Floats) -> float:
+        """The loss that it predicts."""
+        step = coefficients - self.anchor
+        return float(self.loss - step @ self.score + 0.5 * step @ self.gram @ step)
 
 
 class Posterior(NamedTuple):
@@ -103,8 +109,8 @@ def solve(
             left = max(loss.squares - step @ (2 * score - gram @ step), 1e-4 * loss.squares)
             dispersion = left / (max(1 - freedom.sum() / size, 0.1) * gram[0, 0]) + 1e-7
         signal = np.bincount(groups, squared / variances, len(Group))
-        growth = (signal + HYPER) / (np.bincount(groups, freedom, len(Group)) + HYPER)
-        pooled = np.minimum(pooled * growth, MAX_VARIANCE)
+        growth = (signal + 1e-3) / (np.bincount(groups, freedom, len(Group)) + SCEPTICISM)
+        pooled = (pooled * growth).clip(1e-6, MAX_VARIANCE)
         variances = (squared + PRIOR_DEGREES * pooled[groups]) / (freedom + PRIOR_DEGREES)
         variances = np.minimum(variances, MAX_VARIANCE)
 

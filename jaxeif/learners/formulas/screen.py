@@ -14,7 +14,6 @@ from jaxeif.learners.task import Floats, Mask
 
 PARENTS = 24
 BASE_PENALTY = 2.0
-RIVAL_PENALTY = 2.0
 FLOOR = 0.5  # share of its penalty that the screen must see in a product
 STRONG = 30.0  # squared t statistic from which a term gets relatives
 RELATIVE_PENALTY = 8.0
@@ -28,7 +27,7 @@ class Menu(NamedTuple):
     usable: Mask
     curved: Mask
     knots: Floats  # (inputs, levels)
-    fees: Floats  # penalty for first using it, when it was itself fitted to the target
+    fees: Floats  # (2, inputs): on first use, what to take from the gain and add to the penalty
     promise: Floats  # evidence that it takes part in some product
 
 
@@ -43,28 +42,24 @@ def screened(regression: Regression, menu: Menu, count: int) -> list[Lead]:
     parents = np.argsort(-np.where(usable, priority, -1))[:PARENTS]
     products = (parents != CONSTANT)[:, None]
 
-    fees = np.append(menu.fees, np.zeros(len(formula.terms)))
-    fees[[gate.input for term in formula.terms for gate in term]] = 0
+    unpaid = np.pad(menu.fees, ((0, 0), (0, len(formula.terms))))
+    unpaid[:, [gate.input for term in formula.terms for gate in term]] = 0
+    fees, handicaps = np.maximum(unpaid[:, parents, None], unpaid[:, None, : len(menu.usable)])
     # Twice the log of the number of rivals is about the largest gain that chance gives.
     inputs = menu.usable.sum()
     rivals = inputs * np.where(products, min(inputs, PARENTS), 1)
-    rivalry = (
-        BASE_PENALTY + RIVAL_PENALTY * np.log(rivals) + fees[parents, None] + fees[: len(menu.fees)]
-    )
+    rivalry = BASE_PENALTY + 2 * np.log(rivals) + handicaps
 
     allowed = usable[parents, None] & menu.usable & (products | menu.curved)
-    worths = allowed * _evidence(regression, menu, parents) / rivalry
-    best = np.unravel_index(np.argsort(-worths, axis=None)[:count], worths.shape)
-    return [
-        (
-            Candidate(
-                formula.term_at(int(parents[place])), Gate(int(source)), rivalry[place, source]
-            ),
-            menu.knots[source],
-        )
-        for place, source in zip(*best, strict=True)
-        if worths[place, source] > FLOOR
-    ]
+    worths = allowed * (_evidence(regression, menu, parents) - fees) / rivalry
+    leads = []
+    for best in np.argsort(-worths, axis=None)[:count].tolist():
+        place, source = divmod(best, len(menu.usable))
+        if worths[place, source] > FLOOR:
+            parent = formula.term_at(int(parents[place]))
+            start = Candidate(parent, Gate(source), rivalry[place, source], fees[place, source])
+            leads.append((start, menu.knots[source]))
+    return leads
 
 
 def relatives(regression: Regression, count: int) -> list[Lead]:
@@ -87,7 +82,7 @@ def _evidence(regression: Regression, menu: Menu, parents: np.ndarray) -> Floats
     gram, dispersion = regression.loss.gram, regression.posterior.dispersion
     centres = gram[CONSTANT, parents] / gram[CONSTANT, CONSTANT] * (parents != CONSTANT)
     sums = regression.sums(
-        kernels.screen, regression.step, dispersion, parents, centres, menu.knots
+        kernels.screen, regression.step, regression.noise_mixture, parents, centres, menu.knots
     )
     lines, squares, above = (each.reshape(2, len(parents), len(menu.knots), -1) for each in sums)
     bins = np.concatenate([lines[:, :, CONSTANT, None] - above[..., :1], above], axis=-1)

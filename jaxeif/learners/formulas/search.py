@@ -11,12 +11,12 @@ from jaxeif.learners.formulas.terms import with_gate, without_gate
 
 SHORTLIST = 4
 BURST = 10  # terms added between tidyings
-MAX_CYCLES = 6
+MAX_CYCLES = 8
 KEEP = 6.0  # squared t statistic below which a term is dropped again
 AGAIN = 8.0  # gain from tidying that makes another search worthwhile
-HOPE = 0.7
-CLOSE = 0.8
-SHARP = 2.0
+HOPE = 0.7  # worth that a gate from the coarse grid needs, to be refined
+CLOSE = 0.8  # share of the best one's worth that the runner-up needs
+SHARP = 2.0  # sharpness from which a gate counts as a step
 
 
 def search(regression: Regression, menu: Menu) -> Regression:
@@ -27,9 +27,8 @@ def search(regression: Regression, menu: Menu) -> Regression:
             regression, added = grown, added + 1
         if not added:
             break
-        misfit, regression = regression.misfit, tidy(regression)
-        gain = 2 * (misfit - regression.misfit) / regression.posterior.dispersion
-        if added < BURST and gain < AGAIN:
+        untidy, regression = regression, tidy(regression)
+        if added < BURST and regression.gain_over(untidy) < AGAIN:
             break
     return regression
 
@@ -75,17 +74,18 @@ def _add_best(regression: Regression, menu: Menu, leads: list[Lead]) -> Regressi
     free = [column for column, term in enumerate(formula.terms, formula.first_term) if not term]
     terms = dict(zip(free, best.terms, strict=False))
     grown = regression.with_terms(terms, steps=1)
-    if best.worth * _robust_share(grown, list(terms), regression.posterior.dispersion) < 1:
+    if best.worth * _robust_share(grown, list(terms), regression) < 1:
         return None
     return grown.refitted(grown.formula) if grown.sample.logistic else grown
 
 
-def _robust_share(grown: Regression, columns: list[int], dispersion: float) -> float:
+def _robust_share(grown: Regression, columns: list[int], before: Regression) -> float:
     """The share of new columns' gain that remains when the noise may vary from row to row."""
     inverse = grown.posterior.inverse[:, columns]
     step = inverse @ np.linalg.solve(inverse[columns], grown.formula.coefficients[columns])
-    (variance,) = grown.sums(kernels.score_variance, step, dispersion)
-    return min(1.0, float(dispersion * (step @ grown.loss.gram @ step) / (variance + 1e-30)))
+    (variance,) = grown.sums(kernels.score_variance, step, before.noise_mixture)
+    expected = before.posterior.dispersion * (step @ grown.loss.gram @ step)
+    return min(1.0, float(expected / (variance + 1e-30)))
 
 
 def _prune(regression: Regression) -> Regression:

@@ -11,7 +11,11 @@ from jaxeif.learners.task import Floats
 MAX_GATES = 3
 DIRECTIONS = 3
 PIECE = 24  # terms evaluated in one call
-CONSTANT, SCRATCH = 0, 1  # an input that is always one, and one that is zero unless borrowed
+
+# The inputs that every formula has.
+CONSTANT = 0
+SCRATCH = 1  # zero, unless borrowed for a while
+GUIDE = 2  # the fitted index of another regression, if there is one
 
 
 class Gate(NamedTuple):

@@ -1,0 +1,69 @@
+"""The last fit of a formula: with many weak terms, and less shrinkage than would predict best."""
+
+import numpy as np
+
+from jaxeif.learners.formulas import ridge
+from jaxeif.learners.formulas.regression import Regression, Sample, fit
+from jaxeif.learners.formulas.ridge import Group, Prior
+from jaxeif.learners.formulas.terms import CONSTANT, GUIDE, Formula, Term
+
+ROUNDS = 10
+LOOSENING = 2.5
+IDLE = 0.1  # a column's sum of squares, in units of the noise, below which it is left out
+
+
+def finish(
+    searched: Regression, sample: Sample, weak: list[tuple[Term, Group]], divisor: bool
+) -> Regression:
+    """The searched formula and the weak terms, fitted together on `sample`.
+
+    A `divisor` is a probability that may be divided by, such as a propensity.
+    """
+    formula, groups = searched.formula, searched.groups
+    # Start wide again: on a larger sample, a column that was shrunk away may deserve better.
+    start = Prior.start(groups)
+    prior = start._replace(
+        variances=np.maximum(searched.posterior.prior.variances, start.variances)
+    )
+    prior = prior.extended([group for _, group in weak], formula.room, start.pooled[0])
+    formula = formula.extended([term for term, _ in weak])
+    return _loosened(fit(sample, formula, prior, searched.posterior.dispersion, ROUNDS), divisor)
+
+
+def compacted(regression: Regression) -> Formula:
+    """The formula without the columns shrunk to next to nothing, which only slow predictions."""
+    coefficients, gram = regression.formula.coefficients, regression.loss.gram
+    idle = coefficients**2 * gram.diagonal() < IDLE * regression.posterior.dispersion
+    kept = np.where(idle, 0, coefficients)
+    kept[CONSTANT] += (coefficients - kept) @ gram[CONSTANT] / gram[CONSTANT, CONSTANT]
+    return regression.formula._replace(coefficients=kept)
+
+
+def _loosened(regression: Regression, divisor: bool) -> Regression:
+    """Refit with each plain column's prior at least as wide as the effect implied for it.
+
+    Noise averages out of a one-step estimate, but an error that two regressions share does not.
+    So an outcome is loosened throughout. A propensity that leans on its guide shares the guide's
+    errors, so it is loosened as far as it leans, which lets the plain columns correct them.
+    """
+    formula, prior = regression.formula, regression.posterior.prior
+    plain = prior.groups != Group.UNUSED
+    for column in (GUIDE, *regression.found):
+        plain[column] = all(GUIDE < gate.input < formula.width for gate in formula.term_at(column))
+    rows = regression.loss.gram[plain]
+    gram = rows[:, plain]
+    spreads = gram.diagonal() - gram[CONSTANT] ** 2 / gram[CONSTANT, CONSTANT]
+    steadying = 0.01 * spreads + 1e-5 * gram.diagonal() + 1e-3
+    loosened = formula.coefficients * (~plain if divisor else 1)
+    implied = np.linalg.solve(gram + np.diag(steadying), rows @ loosened)
+    variances = prior.variances.copy()
+    variances[plain] += LOOSENING * implied**2
+    posterior = ridge.solve(
+        regression.loss,
+        prior._replace(variances=variances),
+        regression.posterior.dispersion,
+        None,
+        1,
+    )
+    formula = formula._replace(coefficients=posterior.coefficients)
+    return regression._replace(formula=formula, posterior=posterior)
