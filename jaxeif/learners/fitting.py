@@ -124,7 +124,7 @@ class Fitting:
         count = max(1, int(TAIL * len(order)))
         low, high = self._cap(order[:count], np.maximum), self._cap(order[::-1][:count], np.minimum)
         # Only probabilities beyond one half are capped, and always at odds the sample could show.
-        even, most = -self.model.scale.base.mean(), np.log1p(self.drawn.sample.size)
+        even, most = -self.model.scale.base.item(), np.log1p(self.drawn.sample.size)
         limits = max(min(low, even), -most), min(max(high, even), most)
         self.model = self.model._replace(limits=(float(limits[0]), float(limits[1])))
 

@@ -145,8 +145,9 @@ class _Plan:
         family = Family(task, [task.targets[place] for place in self.families[number]], split)
         layout = Layout(self.scaling, family.codes, self.widths[number], guided=first is not None)
         blank = Model(layout, family.scale, device.block_size(max(self.rows, family.size)))
-        # Any probability might be a propensity, except an outcome that guides other families.
-        divisor = family.binary and (number > 0 or len(self.families) == 1)
+        # A lone probability is taken for a propensity, unless it is the outcome that guides others.
+        guides = number == 0 and len(self.families) > 1
+        divisor = family.binary and len(self.families[number]) == 1 and not guides
         return Fitting(
             family, blank, first, divisor, np.random.default_rng([task.seed, split, number])
         )

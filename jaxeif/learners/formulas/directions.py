@@ -38,7 +38,9 @@ def with_directions(regression: Regression, menu: Menu) -> tuple[Regression, Men
     directions[1:, lines] = vectors.T[np.argsort(-abs(values))[: DIRECTIONS - 1]]
     directions[:, CONSTANT] = -directions @ moments[CONSTANT]
     variances = np.einsum("di,ij,dj->d", directions, moments, directions)
-    directions /= np.sqrt(np.maximum(variances, 0) + 1e-30)[:, None]
+    # Among collinear covariates a direction may be flat, and must not be blown up.
+    floors = 1e-3 * np.square(directions).sum(axis=1) + 1e-30
+    directions /= np.sqrt(np.maximum(variances, floors))[:, None]
 
     # By chance alone, the leading eigenvector gains about twice the covariates' dimension.
     covariance = moments[lines[:, None], lines]

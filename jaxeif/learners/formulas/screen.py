@@ -14,7 +14,7 @@ from jaxeif.learners.task import Floats, Mask
 
 PARENTS = 24
 BASE_PENALTY = 2.0
-FLOOR = 0.5  # share of its penalty that the screen must see in a product
+FLOOR = 0.65  # share of its penalty that the screen must see in a product
 STRONG = 30.0  # squared t statistic from which a term gets relatives
 RELATIVE_PENALTY = 8.0
 
@@ -55,7 +55,7 @@ def screened(regression: Regression, menu: Menu, count: int) -> list[Lead]:
     leads = []
     for best in np.argsort(-worths, axis=None)[:count].tolist():
         place, source = divmod(best, len(menu.usable))
-        if worths[place, source] > FLOOR:
+        if worths[place, source] > max(FLOOR, worths.max() / 2):
             parent = formula.term_at(int(parents[place]))
             start = Candidate(parent, Gate(source), rivalry[place, source], fees[place, source])
             leads.append((start, menu.knots[source]))
