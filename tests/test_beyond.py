@@ -228,6 +228,25 @@ def test_a_sample_quantile_and_its_error():
     np.testing.assert_allclose(result.std_error / 1e6, errors, rtol=0.1)
 
 
+def test_a_median_of_whole_numbers_covers_when_it_could_go_either_way():
+    rate = 99.64  # Pr(Y <= 99) is 0.5012, so the median is 99 and a sample's is often 100
+    assert stats.poisson.median(rate) == 99
+    samples = (np.random.default_rng(seed).poisson(rate, 20_000) for seed in range(20))
+    fits = [je.estimate(quantiles.quantile(), {"Y": y}) for y in samples]
+    assert {round(fit.estimate) for fit in fits} == {99, 100}
+    assert sum(fit.conf_int().lower <= 99 + 1e-9 for fit in fits) >= 19
+
+
+def test_a_quantiles_own_eif_is_checked_and_missing_outcomes_are_adjusted():
+    data, psi = study(4000), quantiles.quantile(0.3)
+    assert je.estimate(psi, data, eif=quantile_eif).estimate == je.estimate(psi, data).estimate
+    with pytest.raises(ValueError, match="not the EIF"):
+        je.estimate(psi, data, eif=lambda P: quantile_eif(P, with_density=False))
+    lost = data.assign(Y=data.Y.mask(np.random.default_rng(1).logistic(size=4000) < data.x2 - 1))
+    result = je.estimate(quantiles.treatment_quantile(1), lost, missing="adjust", **GLM)
+    assert abs(result.estimate - 2) < 3 * result.std_error < 0.25
+
+
 def test_quantile_regression_matches_statsmodels():
     def score(P, b):
         x = jnp.stack([jnp.ones_like(P["x1"]), P["x1"]], axis=1)

@@ -202,7 +202,7 @@ class TestByLabel:
             ({PROPENSITY: je.Subset(["event"])}, "'event' is not a covariate"),
             (
                 {"E[Y | W, A=1]": np.where(BASE.index < 3, np.nan, Q1)},
-                "no finite value.*given values",
+                "has no value in 2 rows.*given for it",
             ),
         ],
     )

@@ -3,73 +3,35 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 
 from jaxeif.checks.eif import check_eif
-from jaxeif.errors import DataError, EstimandError, listing
+from jaxeif.errors import EstimandError, listing
 from jaxeif.estimation import requirements
 from jaxeif.estimation.data.dataset import Dataset, bind
 from jaxeif.estimation.data.design import Codes, read_codes, read_design
 from jaxeif.estimation.data.features import Covariates
 from jaxeif.estimation.data.table import Table
 from jaxeif.estimation.fitting.bounds import Bounds
-from jaxeif.estimation.fitting.choices import Choice, Chooser, Kind, target_kinds
+from jaxeif.estimation.fitting.choices import Chooser, Kind, target_kinds
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.fitting.folds import make_splits
 from jaxeif.estimation.fitting.moves import require_reachable
+from jaxeif.estimation.options import Options, require_method, unsplit_warnings
 from jaxeif.estimation.overlap import check_covariates
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
 from jaxeif.exact.support import Values
-from jaxeif.graph.evaluate import Evaluator
-from jaxeif.graph.nodes import Applied, External, Mean, Node, variables_read, walk
+from jaxeif.graph.nodes import Applied, External, Node, walk
 from jaxeif.language.distribution import Estimand
 from jaxeif.language.layout import Layout
 from jaxeif.language.trace import Traced, aligned, trace
-from jaxeif.learners.net import Net
-from jaxeif.learners.outside import Outside
-from jaxeif.learners.task import LearnerError, Mask
+from jaxeif.learners.task import Mask
 from jaxeif.symbolic.formula import trace_derivable
 from jaxeif.symbolic.missing import assume_missing_at_random, outcomes
 from jaxeif.symbolic.model import Model
-
-Method = Literal["one-step", "tmle", "plug-in"]
-Missing = Literal["raise", "adjust", "drop"]
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `estimate`, where they are described."""
-
-    columns: Mapping[str, Any] | None = None
-    levels: Mapping[str, Sequence[Any]] | None = None
-    eif: Estimand | None = None
-    learner: Any = None
-    method: Method = "one-step"
-    folds: Any = 5
-    repeats: int = 1
-    weights: Any = None
-    cluster: Any = None
-    strata: Any = None
-    missing: Missing = "raise"
-    bound: float | None = None
-    riesz: bool = False
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name, choices in (("method", get_args(Method)), ("missing", get_args(Missing))):
-            if getattr(self, name) not in choices:
-                raise DataError(
-                    f"`{name}` is one of {listing(choices)}, not {getattr(self, name)!r}."
-                )
-        for name in ("repeats", "seed"):
-            if not isinstance(value := getattr(self, name), Integral) or value < 0:
-                raise DataError(f"`{name}` must be a whole number, not {value!r}.")
-        for name in ("columns", "levels"):
-            if not isinstance(getattr(self, name), Mapping | None):
-                raise DataError(f"`{name}` must be a dict keyed by variable, such as {{'A': ...}}.")
 
 
 @dataclass(frozen=True)
@@ -92,7 +54,7 @@ def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
     roots = [*traced.outputs, *conjecture, *traced.requirements]
     columns, spare = _bindings(options.columns or {}, requested, table)
     dataset = bind(table, roots + _differentiated(traced), requested, columns, options.levels or {})
-    _require_stated(traced, dataset)
+    requirements.require_stated(traced, dataset)
     sample = Sample(dataset, read_design(table, options.weights, options.cluster, options.strata))
     requirements.require_separate_roles(traced.outputs, dataset)
     if options.eif is not None:
@@ -114,12 +76,12 @@ def prepare(psi: Estimand, data: Any, options: Options) -> Analysis:
         sample.meets(event) for event in dict.fromkeys(m.event for m in plan.written) if event
     ]
     splits = make_splits(folds, options.repeats, events, sample.design, options.seed)
-    _require_method(plan, choices, options.method)
+    require_method(plan, choices, options.method)
     requirements.require_training_rows(plan, sample, splits.train, choices)
     bounds = Bounds(plan, sample, splits, options.bound)
     fit = CrossFit(plan, sample, covariates, splits, kinds, choices, bounds, int(options.seed))
     require_reachable(plan, fit.moves)
-    warnings = [*check_covariates(fit), *(_unsplit_warnings(choices) if splits.folds == 1 else ())]
+    warnings = [*check_covariates(fit), *(unsplit_warnings(choices) if splits.folds == 1 else ())]
     if spare:
         warnings.append(f"`columns` binds {listing(spare)}, which the estimand does not use.")
     return Analysis(fit, traced.layout, options, len(kept), notes, warnings)
@@ -152,41 +114,6 @@ def _differentiated(traced: Traced) -> list[Node]:
     graph = traced.graph
     moves = (node.move for node in walk(traced.outputs) if isinstance(node, Applied))
     return [graph.mean(graph.variable(name)) for move in moves for name in sorted(move.variables)]
-
-
-def _require_stated(traced: Traced, data: Dataset) -> None:
-    """Enforces P.require. A missing value passes: whether it is needed is judged later."""
-    for event, message in traced.requirements.items():
-        if event.estimated:
-            raise EstimandError("The event of P.require may read variables only, not means.")
-        failing = np.broadcast_to(Evaluator(data.values)(event) == 0, data.size)
-        if failing.any():
-            held = (
-                f"{data.describe(name)} holds {listing(np.unique(data.values[name][failing]), 5)}"
-                for name in variables_read(event)[:3]
-            )
-            count = np.count_nonzero(failing)
-            raise DataError(f"{message} That fails in {count:,} rows, where {' and '.join(held)}.")
-
-
-def _require_method(plan: Plan, choices: Mapping[Any, Choice], method: Method) -> None:
-    if any(density.given for density in plan.densities):
-        raise EstimandError(
-            "A density given covariates can be checked and derived, but not estimated. Condition on "
-            "events only, or write a shift with P.at, whose weight needs no density."
-        )
-    if any(choices[mean].learner is None for mean in plan.applied):
-        raise LearnerError(
-            "A regression under P.at or P.diff is needed away from the observed rows, so given "
-            "values cannot stand for it. Give it a learner."
-        )
-    frozen = any(map(plan.needs_roots, plan.regressions))
-    if (method != "one-step" and frozen) or (method == "tmle" and (plan.applied or plan.densities)):
-        raise EstimandError(
-            f"method={method!r} is not available with "
-            f"{'a regression inside P.solve' if frozen else 'P.at, P.diff or P.density'}. Use the "
-            'default, method="one-step".'
-        )
 
 
 def _check_conjecture(psi: Estimand, eif: Estimand, roots: Sequence[Node], data: Dataset) -> None:
@@ -241,14 +168,3 @@ def _folds(table: Table, folds: Any, kept: Mask) -> int | Codes:
         return int(folds)
     labels = table.one(folds, "`folds`")[kept]
     return read_codes(labels, "`folds`")
-
-
-def _unsplit_warnings(choices: Mapping[Mean, Choice]) -> list[str]:
-    learners = [choice.learner for choice in choices.values()]
-    if any(isinstance(learner, Net) for learner in learners):
-        raise LearnerError(
-            "Without sample splitting, Net would overfit and the interval would be too narrow. Use "
-            "at least 2 folds, or learner=GLM()."
-        )
-    flexible = any(isinstance(learner, Outside) and not learner.linear for learner in learners)
-    return ["With one fold, the interval is valid only if every learner is parametric."] * flexible

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from jaxeif.estimation import description, tmle
-from jaxeif.estimation.analysis import Analysis, Method
+from jaxeif.estimation.analysis import Analysis
 from jaxeif.estimation.confounding import confounding_scale
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.onestep import Solution, solve, solve_conjecture
+from jaxeif.estimation.options import Method
 from jaxeif.estimation.overlap import check_probabilities, require_steady_denominators
 from jaxeif.estimation.reliability import Spread, assess, is_ratio, weak_denominators
 from jaxeif.estimation.results.diagnostics import Diagnostics, Fit

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 
 from jaxeif.errors import ReliabilityWarning
-from jaxeif.estimation.analysis import Method, Missing, Options, prepare
+from jaxeif.estimation.analysis import prepare
 from jaxeif.estimation.conclusion import conclude
 from jaxeif.estimation.fitting.crossfit import fit_together
+from jaxeif.estimation.options import Method, Missing, Options
 from jaxeif.estimation.results.result import Result
 from jaxeif.language.distribution import Estimand
 

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxeif.errors import DataError
+from jaxeif.estimation.equations import solve_system, untie
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Empirical, Known, Sample
-from jaxeif.exact.roots import NoRootError, find_root
 from jaxeif.graph.evaluate import Evaluator, multiply
-from jaxeif.graph.nodes import Array, Mean, Node, System, means, variables_read
-from jaxeif.language.jumps import jumps_in
+from jaxeif.graph.nodes import Array, Mean, System, means, variables_read
 from jaxeif.learners.task import Floats
 
 
@@ -32,7 +31,7 @@ def solve(plan: Plan, sample: Sample, fitted: Known, correct: bool = True) -> So
     drift = 0.0
     for step in plan.steps:
         if isinstance(step, System):
-            known |= _roots(plan, sample, known, step, correct, 1e-12)
+            known |= solve_system(plan, sample, known, step, correct)
             continue
         evaluate, expansion = sample.evaluator(known), plan.marginals[step]
         correction = _correction(plan, evaluate, step)
@@ -46,83 +45,20 @@ def solve(plan: Plan, sample: Sample, fitted: Known, correct: bool = True) -> So
             drift = max(drift, abs(shift) / np.sqrt(design.mean(own[position[step]] ** 2)))
         for earlier, slope in expansion.slopes.items():
             ties[position[step], position[earlier]] -= evaluate.slope(slope)
-    evaluate = sample.evaluator(known)
-    for root, slopes in plan.equations.items():
-        ties[position[root]] = [evaluate(slopes[n]) if n in slopes else 0.0 for n in position]
-    values, outer = _outer(plan, evaluate)
-    jacobian = _through(plan, outer, ties)[:, : len(own)]
+    values, outer = _outer(plan, sample.evaluator(known))
     if plan.equations:
-        _require_solved(plan, evaluate, ties, own)
+        jacobian = outer @ untie(plan, sample, known, ties, own, correct)
+    else:
+        jacobian = np.asarray(np.linalg.solve(ties.T, outer.T).T, float)
     return Solution(values, (jacobian @ own).T, known, jacobian, drift)
 
 
 def _correction(plan: Plan, evaluate: Empirical, mean: Mean) -> Array:
     """At each row, the terms of the regressions inside a marginal mean."""
-    sample, terms = evaluate.sample, plan.marginals[mean].terms[:-1]
-    correction = sum(_checked(plan, sample, term.mean, evaluate(term.value)) for term in terms)
-    _checked(plan, sample, mean, multiply([evaluate(mean.restriction), evaluate(mean.target)]))
+    terms = plan.marginals[mean].terms[:-1]
+    correction = sum(_checked(plan, evaluate, term.mean, evaluate(term.value)) for term in terms)
+    _checked(plan, evaluate, mean, multiply([evaluate(mean.restriction), evaluate(mean.target)]))
     return correction
-
-
-def _roots(
-    plan: Plan, sample: Sample, known: Known, system: System, correct: bool, tolerance: float
-) -> dict[Node, Array]:
-    """Solves the corrected equations. Regressions stay as they were fitted, near a first estimate."""
-    evaluate = sample.evaluator(known)
-    start = np.array([known.get(root, evaluate(root.args[0])) for root in system.roots])
-    inner = plan.inside[system]
-
-    def equations(point: Floats) -> Floats:
-        trial = {**known, **dict(zip(system.roots, point, strict=True))}
-        for mean in inner:
-            evaluate = sample.evaluator(trial)
-            terms = plan.marginals[mean].terms[:-1] if correct else ()
-            trial[mean] = evaluate(mean) + sample.design.mean(sum(evaluate(t.value) for t in terms))
-        return np.array(list(map(sample.evaluator(trial), system.equations)))
-
-    stepwise = any(jumps_in(node.target) for node in means(system.equations))
-    found = find_root(equations, start, stepwise, tolerance)
-    return dict(zip(system.roots, found, strict=True))
-
-
-def first_roots(plan: Plan, sample: Sample, fitted: Known) -> dict[Node, Array]:
-    """Every root by weighting alone: a regression that is not yet fitted is a constant."""
-    roots: dict[Node, Array] = {}
-    for system in (step for step in plan.steps if isinstance(step, System)):
-        roots |= _roots(plan, sample, {**fitted, **roots}, system, True, 1e-3)
-    return roots
-
-
-def _through(plan: Plan, slopes: Floats, ties: Floats) -> Floats:
-    """Slopes in the scalars, as slopes in each one's own error."""
-    if not plan.equations:
-        return np.asarray(np.linalg.solve(ties.T, slopes.T).T, float)
-    try:
-        return slopes @ np.linalg.inv(ties)
-    except np.linalg.LinAlgError as error:
-        raise DataError(
-            "The equations of P.solve do not pin down their unknowns: their slope at the root is "
-            "singular. Look for a coefficient that repeats another, or that the data do not reach."
-        ) from error
-
-
-def _require_solved(plan: Plan, evaluate: Empirical, ties: Floats, own: Floats) -> None:
-    """A change of sign may be a pole, and a search in several unknowns may stop short."""
-    spread = _through(plan, np.eye(len(ties))[len(own) :], ties)
-    errors = np.sqrt(np.diag(evaluate.sample.design.covariance((spread[:, : len(own)] @ own).T)))
-    residuals = [
-        evaluate(root.system.equations[root.system.roots.index(root)]) for root in plan.equations
-    ]
-    left = np.abs(spread[:, len(own) :] @ residuals)
-    for root, error, distance in zip(plan.equations, errors, left, strict=True):
-        # A lone step can jump over zero at a value that many rows share, and that is its root.
-        lone = len(root.system.roots) == 1 and any(
-            jumps_in(m.target) for m in means(root.system.equations)
-        )
-        if not lone and not distance <= error / 2 + 1e-9 * abs(evaluate(root)):
-            raise NoRootError(
-                evaluate(root.args[0]), "the search ended where the equation is not zero"
-            )
 
 
 def solve_conjecture(plan: Plan, sample: Sample, fitted: Known) -> Solution:
@@ -158,12 +94,19 @@ def _outer(plan: Plan, evaluate: Evaluator) -> tuple[Floats, Floats]:
     return values, slopes
 
 
-def _checked(plan: Plan, sample: Sample, mean: Mean, values: Array) -> Array:
+def _checked(plan: Plan, evaluate: Empirical, mean: Mean, values: Array) -> Array:
     if np.isfinite(values).all():
         return values
-    if broken := np.count_nonzero(~np.isfinite(values) & sample.design.counted):
-        raise undefined_error(plan, sample, mean, int(broken))
-    return np.nan_to_num(values)
+    broken = ~np.isfinite(values) & evaluate.sample.design.counted
+    if not broken.any():
+        return np.nan_to_num(values)
+    for node, label in plan.labels.items():
+        if np.isnan(evaluate(node)[broken]).all():
+            raise DataError(
+                f"{label} has no value in {np.count_nonzero(broken):,} rows that need it. Fill in "
+                "any values that were given for it, or use more folds if its event is rare."
+            )
+    raise undefined_error(plan, evaluate.sample, mean, int(np.count_nonzero(broken)))
 
 
 def _conjectured(sample: Sample, values: Array) -> Floats:

@@ -6,17 +6,33 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxeif.errors import DataError, listing
+from jaxeif.errors import DataError, EstimandError, listing
 from jaxeif.estimation.data.dataset import Dataset
 from jaxeif.estimation.fitting.choices import Choice
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Sample
 from jaxeif.exact.support import no_eif_at_a_point
-from jaxeif.graph.evaluate import multiply
+from jaxeif.graph.evaluate import Evaluator, multiply
 from jaxeif.graph.nodes import Event, Indicator, Mean, Node, Variable, means, variables_read, walk
+from jaxeif.language.trace import Traced
 from jaxeif.learners.task import Mask
 
 MOST_REGRESSIONS, MOST_PREDICTIONS = 2_000, 400_000_000
+
+
+def require_stated(traced: Traced, data: Dataset) -> None:
+    """Enforces P.require. A missing value passes: whether it is needed is judged later."""
+    for event, message in traced.requirements.items():
+        if event.estimated:
+            raise EstimandError("The event of P.require may read variables only, not means.")
+        failing = np.broadcast_to(Evaluator(data.values)(event) == 0, data.size)
+        if failing.any():
+            held = (
+                f"{data.describe(name)} holds {listing(np.unique(data.values[name][failing]), 5)}"
+                for name in variables_read(event)[:3]
+            )
+            count = np.count_nonzero(failing)
+            raise DataError(f"{message} That fails in {count:,} rows, where {' and '.join(held)}.")
 
 
 def require_matched_values(roots: Sequence[Node], data: Dataset) -> None:

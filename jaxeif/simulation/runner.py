@@ -8,9 +8,10 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxeif.errors import DataError, EstimandError
-from jaxeif.estimation.analysis import Analysis, Method, prepare
+from jaxeif.estimation.analysis import Analysis, prepare
 from jaxeif.estimation.conclusion import conclude
 from jaxeif.estimation.fitting.crossfit import fit_together
+from jaxeif.estimation.options import Method
 from jaxeif.graph.nodes import Array
 from jaxeif.language.distribution import Estimand
 from jaxeif.learners.task import LearnerError

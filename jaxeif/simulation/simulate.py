@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxeif.errors import DataError, ReliabilityWarning, suggestion
-from jaxeif.estimation.analysis import Method, Options
+from jaxeif.estimation.options import Method, Options
 from jaxeif.exact.discrete import Discrete
 from jaxeif.language.distribution import Estimand
 from jaxeif.simulation.runner import Runner

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from jaxeif.errors import DataError, EstimandError, listing, suggestion
-from jaxeif.estimation.analysis import Analysis, Options, prepare
+from jaxeif.estimation.analysis import Analysis, prepare
 from jaxeif.estimation.conclusion import conclude
 from jaxeif.estimation.fitting.crossfit import fit_together
+from jaxeif.estimation.options import Options
 from jaxeif.exact.cells import cell_codes
 from jaxeif.exact.derivatives import exact_influence, runnable
 from jaxeif.exact.discrete import UNDEFINED, Discrete

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxeif.estimation.analysis import Method
+from jaxeif.estimation.options import Method
 from jaxeif.estimation.results.result import Result
 from jaxeif.estimation.results.summary import Summary, summarise
 from jaxeif.graph.nodes import Array

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from jaxeif.estimation.equations import first_roots
 from jaxeif.estimation.fitting.choices import Kind
 from jaxeif.estimation.fitting.moves import Moves
-from jaxeif.estimation.onestep import first_roots, undefined_error
+from jaxeif.estimation.onestep import undefined_error
 from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Known, Sample, or_zero
 from jaxeif.graph.evaluate import Evaluator

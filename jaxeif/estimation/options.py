@@ -1,0 +1,82 @@
+"""The options of `estimate`, and the combinations of them that cannot be honoured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal, get_args
+
+from jaxeif.errors import DataError, EstimandError, listing
+from jaxeif.estimation.fitting.choices import Choice
+from jaxeif.estimation.plan import Plan
+from jaxeif.graph.nodes import Mean
+from jaxeif.language.distribution import Estimand
+from jaxeif.learners.net import Net
+from jaxeif.learners.outside import Outside
+from jaxeif.learners.task import LearnerError
+
+Method = Literal["one-step", "tmle", "plug-in"]
+Missing = Literal["raise", "adjust", "drop"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `estimate`, where they are described."""
+
+    columns: Mapping[str, Any] | None = None
+    levels: Mapping[str, Sequence[Any]] | None = None
+    eif: Estimand | None = None
+    learner: Any = None
+    method: Method = "one-step"
+    folds: Any = 5
+    repeats: int = 1
+    weights: Any = None
+    cluster: Any = None
+    strata: Any = None
+    missing: Missing = "raise"
+    bound: float | None = None
+    riesz: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, choices in (("method", get_args(Method)), ("missing", get_args(Missing))):
+            if getattr(self, name) not in choices:
+                raise DataError(
+                    f"`{name}` is one of {listing(choices)}, not {getattr(self, name)!r}."
+                )
+        for name in ("repeats", "seed"):
+            if not isinstance(value := getattr(self, name), Integral) or value < 0:
+                raise DataError(f"`{name}` must be a whole number, not {value!r}.")
+        for name in ("columns", "levels"):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise DataError(f"`{name}` must be a dict keyed by variable, such as {{'A': ...}}.")
+
+
+def require_method(plan: Plan, choices: Mapping[Any, Choice], method: Method) -> None:
+    if any(density.given for density in plan.densities):
+        raise EstimandError(
+            "A density given covariates can be checked and derived, but not estimated. Condition on "
+            "events only, or write a shift with P.at, whose weight needs no density."
+        )
+    if any(choices[mean].learner is None for mean in plan.applied):
+        raise LearnerError(
+            "A regression under P.at or P.diff is needed away from the observed rows, so given "
+            "values cannot stand for it. Give it a learner."
+        )
+    frozen = any(map(plan.needs_roots, plan.regressions))
+    if (method != "one-step" and frozen) or (method == "tmle" and (plan.applied or plan.densities)):
+        raise EstimandError(
+            f"method={method!r} is not available with "
+            f"{'a regression inside P.solve' if frozen else 'P.at, P.diff or P.density'}. Use the "
+            'default, method="one-step".'
+        )
+
+
+def unsplit_warnings(choices: Mapping[Mean, Choice]) -> list[str]:
+    learners = [choice.learner for choice in choices.values()]
+    if any(isinstance(learner, Net) for learner in learners):
+        raise LearnerError(
+            "Without sample splitting, Net would overfit and the interval would be too narrow. Use "
+            "at least 2 folds, or learner=GLM()."
+        )
+    flexible = any(isinstance(learner, Outside) and not learner.linear for learner in learners)
+    return ["With one fold, the interval is valid only if every learner is parametric."] * flexible
