@@ -103,6 +103,18 @@ def test_fractions_may_differ_by_split():
     assert error(fitted, values) < 0.01
 
 
+def test_a_noiseless_jump_in_a_rare_fraction_does_not_diverge():
+    rng, x = covariates()
+    x[:, 0] = (rng.random(ROWS) < 0.03) * rng.exponential(1e4, ROWS)
+    values = expit(6 * (x[:, 0] > 0.1) - 3)
+    assert error(predict(task(x, target(values, "fraction"))), values) < 0.05
+
+
+def test_no_covariates_give_the_mean():
+    y = covariates()[1][:, 0]
+    assert error(predict(task(np.empty((ROWS, 0)), target(y))), y.mean()) < 1e-6
+
+
 def test_thinning_a_large_sample_keeps_a_rare_event_calibrated():
     rng, x = covariates(200_000)
     risk = expit(-5 + x[:, 0])

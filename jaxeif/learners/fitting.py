@@ -58,7 +58,9 @@ class Fitting:
         layout, pairs = self.model.layout, self.family.size
         empty = Formula.empty(layout.width, max(slots, 1))
         prior = ridge.Prior.start(layout.groups(len(empty.terms)))
-        fitted = regression.fit(self._draw(FIRST_SEARCH), empty, prior, 1.0, rounds=5)
+        fitted = regression.fit(self._draw(FIRST_SEARCH), empty, prior, 1.0, rounds=5).settled(
+            rounds=3
+        )
         fitted, size = self._search(fitted) if slots else (fitted, LARGEST_SEARCH)
         sample = (
             self._draw(FINAL_GROWTH * size) if len(self.drawn.weights) < pairs else fitted.sample
@@ -88,7 +90,7 @@ class Fitting:
             fitted = regression.fit(
                 self._draw(size), fitted.formula, posterior.prior, posterior.dispersion, rounds=3
             )
-            fitted = search(tidy(fitted), menu)
+            fitted = search(tidy(fitted.settled()), menu)
             growing = len(fitted.found) >= min(before + GROWING, len(fitted.formula.terms) - 2)
         return fitted, size
 
@@ -146,7 +148,8 @@ class Fitting:
         pieces = zip(*(in_blocks(field, self.model.block) for field in fields), strict=True)
         logistic = np.bool_(family.scale.logistic)
         blocks = jax.device_put([Block._make((*piece, logistic)) for piece in pieces])
-        sample = Sample(blocks, weights.sum(), family.scale.logistic, family.binary)
+        null_loss = weights @ losses(pairs.offsets, pairs.values, logistic, np)
+        sample = Sample(blocks, weights.sum(), family.scale.logistic, family.binary, null_loss)
         self.drawn = Draw(pairs, inputs, weights, sample)
         return sample
 

@@ -80,6 +80,7 @@ class Layout(NamedTuple):
             codes = [Gate(stop + code, 1 / count) for code in range(count == 2, count)]
             terms += [((Gate(line), code), Group.CONTRASTS) for code in codes for line in lines]
         curved = (FIRST_COVARIATE + np.flatnonzero(self.scaling.curved)).tolist()
-        terms += [((Gate(source, 0, 0.7, sloped=True),), Group.BOWLS) for source in curved]
-        terms += [((Gate(source, 0, 1.2, sloped=False),), Group.WAVES) for source in curved]
-        return terms
+        # Both fade in the tails, so that they neither extrapolate nor compete with the line.
+        bumps = [(Gate(each, -1, 0.7, False), Gate(each, 1, -0.7, False)) for each in curved]
+        terms += [(bump, Group.BUMPS) for bump in bumps]
+        return terms + [((*bump, Gate(bump[0].input)), Group.WAVES) for bump in bumps]

@@ -7,8 +7,8 @@ from jaxeif.learners.formulas.regression import Regression, Sample, fit
 from jaxeif.learners.formulas.ridge import Group, Prior
 from jaxeif.learners.formulas.terms import CONSTANT, GUIDE, Formula, Term
 
-ROUNDS = 10
-LOOSENING = 2.5
+ROUNDS = 8
+LOOSENING = 1.5
 IDLE = 0.1  # a column's sum of squares, in units of the noise, below which it is left out
 
 
@@ -27,7 +27,10 @@ def finish(
     )
     prior = prior.extended([group for _, group in weak], formula.room, start.pooled[0])
     formula = formula.extended([term for term, _ in weak])
-    return _loosened(fit(sample, formula, prior, searched.posterior.dispersion, ROUNDS), divisor)
+    return _loosened(
+        fit(sample, formula, prior, searched.posterior.dispersion, ROUNDS).settled(rounds=3),
+        divisor,
+    )
 
 
 def compacted(regression: Regression) -> Formula:
@@ -54,8 +57,9 @@ def _loosened(regression: Regression, divisor: bool) -> Regression:
     gram = rows[:, plain]
     spreads = gram.diagonal() - gram[CONSTANT] ** 2 / gram[CONSTANT, CONSTANT]
     steadying = 0.01 * spreads + 1e-5 * gram.diagonal() + 1e-3
-    loosened = formula.coefficients * (~plain if divisor else 1)
-    implied = np.linalg.solve(gram + np.diag(steadying), rows @ loosened)
+    implied = np.linalg.solve(gram + np.diag(steadying), rows @ (formula.coefficients * ~plain))
+    if not divisor:
+        implied += formula.coefficients[plain]
     variances = prior.variances.copy()
     variances[plain] += LOOSENING * implied**2
     posterior = ridge.solve(
@@ -65,5 +69,4 @@ def _loosened(regression: Regression, divisor: bool) -> Regression:
         None,
         1,
     )
-    formula = formula._replace(coefficients=posterior.coefficients)
-    return regression._replace(formula=formula, posterior=posterior)
+    return regression.at(posterior).settled(steps=0)

@@ -15,7 +15,9 @@ from jaxeif.learners.task import Floats
 from jaxeif.learners.workers import stop_if_abandoned
 
 MAX_NEWTON_STEPS = 12
-TOLERANCE = 0.005  # mean squared change of the log odds below which a Newton step is the last
+# Lengths of Newton steps, as root mean squared changes of the log odds.
+TOLERANCE = 0.07
+LONGEST_STEP = 3.0
 
 
 class Sample(NamedTuple):
@@ -25,6 +27,12 @@ class Sample(NamedTuple):
     size: float  # the sum of the weights, which is the effective number of rows
     logistic: bool
     binary: bool
+    null_loss: float  # of a formula that is zero everywhere
+
+    @property
+    def free_dispersion(self) -> float | None:
+        """The rows behind an estimate of the dispersion. A binary target's is known."""
+        return None if self.binary else self.size
 
 
 class Regression(NamedTuple):
@@ -79,43 +87,69 @@ class Regression(NamedTuple):
         singles = [np.asarray(argument, np.float32) for argument in arguments]
         return _total([kernel(problem, *singles) for problem in self.problems])
 
-    def refitted(self, formula: Formula) -> "Regression":
-        """Linearised afresh, at a formula with the same columns in use."""
-        return fit(self.sample, formula, self.posterior.prior, self.posterior.dispersion)
+    def at(self, posterior: ridge.Posterior) -> "Regression":
+        """With another solution of the same linearised problem."""
+        formula = self.formula._replace(coefficients=posterior.coefficients)
+        return self._replace(formula=formula, posterior=posterior)
 
-    def with_terms(self, terms: dict[int, Term], steps: int = MAX_NEWTON_STEPS) -> "Regression":
-        """Refitted with new terms in some columns. An empty term frees its column."""
+    def refitted(self, formula: Formula) -> "Regression":
+        """Fitted afresh, from a formula with the same columns in use."""
+        return fit(self.sample, formula, self.posterior.prior, self.posterior.dispersion).settled()
+
+    def with_terms(self, terms: dict[int, Term]) -> "Regression":
+        """One Newton step with new terms in some columns. An empty term frees its column."""
         prior = self.posterior.prior
         for column, term in terms.items():
             prior = prior.assign(column, Group.FOUND if term else Group.UNUSED)
         coefficients = self.formula.coefficients * (prior.groups != Group.UNUSED)
         formula = self.formula.with_terms(terms)._replace(coefficients=coefficients)
-        return fit(self.sample, formula, prior, self.posterior.dispersion, steps=steps)
+        return fit(self.sample, formula, prior, self.posterior.dispersion)
+
+    def settled(self, rounds: int = 1, steps: int = MAX_NEWTON_STEPS) -> "Regression":
+        """After up to `steps` more Newton steps. A long one is never taken on trust."""
+        current = self
+        while current.sample.logistic:
+            step, gram = current.step, current.loss.gram
+            length = np.sqrt(max(step @ gram @ step / gram[0, 0], 0))
+            if length < TOLERANCE:
+                break
+            problems, loss = current._descend(min(1, LONGEST_STEP / length))
+            posterior, stuck = current.posterior, loss is current.loss
+            current = current._replace(problems=problems, loss=loss)
+            if stuck or not steps:
+                return current.at(posterior._replace(coefficients=loss.anchor))
+            size, steps = current.sample.free_dispersion, steps - 1
+            current = current.at(
+                ridge.solve(loss, posterior.prior, posterior.dispersion, size, rounds)
+            )
+        return current
+
+    def _descend(self, share: float) -> tuple[Sequence[Linearised], ridge.Quadratic]:
+        """Linearised at the first point towards the solution that lowers the penalised loss."""
+        start, penalties = self.loss, self.posterior.penalties
+        for shortening in (1, 0.3, 0.05):
+            coefficients = start.anchor + share * shortening * self.step
+            problems, loss = linearise(
+                self.sample.blocks, self.formula._replace(coefficients=coefficients)
+            )
+            if loss.loss + 0.5 * penalties @ (coefficients**2 - start.anchor**2) <= start.loss:
+                return problems, loss
+        return self.problems, start
 
 
 def fit(
-    sample: Sample,
-    formula: Formula,
-    prior: Prior,
-    dispersion: float,
-    rounds: int = 1,
-    steps: int = MAX_NEWTON_STEPS,
+    sample: Sample, formula: Formula, prior: Prior, dispersion: float, rounds: int = 1
 ) -> Regression:
-    """Newton's method from the coefficients of `formula`, with `rounds` updates of the prior."""
+    """One Newton step from the coefficients of `formula`, with `rounds` updates of the prior.
+
+    That solves a least-squares problem. A logistic one needs `settled` as well.
+    """
     problems, loss = linearise(sample.blocks, formula)
-    while True:
-        posterior = ridge.solve(
-            loss, prior, dispersion, None if sample.binary else sample.size, rounds
-        )
-        formula = formula._replace(coefficients=posterior.coefficients)
-        regression = Regression(sample, formula, posterior, problems, loss)
-        step, steps = regression.step, steps - 1
-        if not (
-            sample.logistic and steps and step @ loss.gram @ step > TOLERANCE * loss.gram[0, 0]
-        ):
-            return regression
-        problems, loss = _descend(regression)
-        prior, dispersion, rounds = posterior.prior, posterior.dispersion, min(rounds, 3)
+    if sample.logistic and loss.loss > 1.01 * sample.null_loss:  # too far out to find the way back
+        formula = formula._replace(coefficients=0 * formula.coefficients)
+        problems, loss = linearise(sample.blocks, formula)
+    posterior = ridge.solve(loss, prior, dispersion, sample.free_dispersion, rounds)
+    return Regression(sample, formula, posterior, problems, loss).at(posterior)
 
 
 def linearise(
@@ -132,17 +166,6 @@ def evaluate(pieces: Sequence[Packed], inputs: Singles | Array) -> Singles:
     """A formula's index at one block of inputs."""
     values = [kernels.evaluate(piece, inputs) for piece in pieces]
     return np.asarray(np.sum(values, axis=0))
-
-
-def _descend(regression: Regression) -> tuple[list[Linearised], ridge.Quadratic]:
-    """Linearise at the solution, or on the way to it if the full step overshoots."""
-    start, penalties = regression.loss, regression.posterior.penalties
-    for length in (1, 0.3, 0.1, 0.01):
-        formula = regression.formula._replace(coefficients=start.anchor + length * regression.step)
-        problems, loss = linearise(regression.sample.blocks, formula)
-        if loss.loss + 0.5 * penalties @ (loss.anchor**2 - start.anchor**2) <= start.loss:
-            break
-    return problems, loss
 
 
 def _total(results: Sequence[Sequence[Array]]) -> list[Floats]:

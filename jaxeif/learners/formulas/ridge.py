@@ -16,10 +16,11 @@ from jaxeif.learners.task import Floats
 Groups = NDArray[np.intp]
 
 PRIOR_DEGREES = 2.0
-SCEPTICISM = 0.3  # degrees of freedom, without signal, that each group is taken to have spent
+SCEPTICISM = 0.5  # degrees of freedom, without signal, that each group is taken to have spent
 START_VARIANCE = 0.1  # wide enough that a strong effect is not shrunk away before it is seen
 NEW_VARIANCE = 300.0  # for a term that has just been chosen, whatever its scale
 MAX_VARIANCE = 1e4
+MAX_HASTE = 2.0
 ROUNDING = 2e-6  # relative error of a Gram matrix summed in float32
 
 
@@ -33,7 +34,7 @@ class Group(IntEnum):
     FOUND = 4
     INHERITED = 5
     CONTRASTS = 6
-    BOWLS = 7
+    BUMPS = 7
     WAVES = 8
 
 
@@ -106,11 +107,17 @@ def solve(
         squared = (anchor + step) ** 2
         freedom = np.maximum(1 - inverse.diagonal() * penalties, 1e-9)
         if size is not None:
-            left = max(loss.squares - step @ (2 * score - gram @ step), 1e-4 * loss.squares)
-            dispersion = left / (max(1 - freedom.sum() / size, 0.1) * gram[0, 0]) + 1e-7
-        signal = np.bincount(groups, squared / variances, len(Group))
-        growth = (signal + 1e-3) / (np.bincount(groups, freedom, len(Group)) + SCEPTICISM)
-        pooled = (pooled * growth).clip(1e-6, MAX_VARIANCE)
+            before = loss.squares / gram[0, 0]
+            left = max(before - step @ (2 * score - gram @ step) / size, 1e-4 * before)
+            dispersion = left / max(1 - freedom.sum() / size, 0.1) + 1e-7
+        signal, spent, determined = (
+            np.bincount(groups, each, len(Group))
+            for each in (squared / variances, freedom, freedom**2)
+        )
+        growth = (signal + 1e-3) / (spent + SCEPTICISM)
+        # The plain update crawls for a group whose coefficients are mostly shrunk away.
+        haste = np.minimum((spent + 1e-9) / (determined + 1e-9), MAX_HASTE)
+        pooled = (pooled * growth**haste).clip(1e-6, MAX_VARIANCE)
         variances = (squared + PRIOR_DEGREES * pooled[groups]) / (freedom + PRIOR_DEGREES)
         variances = np.minimum(variances, MAX_VARIANCE)
 

@@ -46,8 +46,8 @@ def screened(regression: Regression, menu: Menu, count: int) -> list[Lead]:
     unpaid[:, [gate.input for term in formula.terms for gate in term]] = 0
     fees, handicaps = np.maximum(unpaid[:, parents, None], unpaid[:, None, : len(menu.usable)])
     # Twice the log of the number of rivals is about the largest gain that chance gives.
-    inputs = menu.usable.sum()
-    rivals = inputs * np.where(products, min(inputs, PARENTS), 1)
+    inputs = max(menu.usable.sum(), 2)
+    rivals = inputs ** (1 + products)
     rivalry = BASE_PENALTY + 2 * np.log(rivals) + handicaps
 
     allowed = usable[parents, None] & menu.usable & (products | menu.curved)

@@ -44,7 +44,9 @@ def tidy(regression: Regression) -> Regression:
                 start = gates.Candidate(without_gate(term, place), gate, rivalry=1)
                 moved = gates.refine(regression, start, replacing=column).gate
                 if moved != gate:
-                    regression = regression.with_terms({column: with_gate(term, place, moved)})
+                    regression = regression.with_terms(
+                        {column: with_gate(term, place, moved)}
+                    ).settled()
     return _prune(regression)
 
 
@@ -73,10 +75,10 @@ def _add_best(regression: Regression, menu: Menu, leads: list[Lead]) -> Regressi
     formula = regression.formula
     free = [column for column, term in enumerate(formula.terms, formula.first_term) if not term]
     terms = dict(zip(free, best.terms, strict=False))
-    grown = regression.with_terms(terms, steps=1)
+    grown = regression.with_terms(terms)
     if best.worth * _robust_share(grown, list(terms), regression) < 1:
         return None
-    return grown.refitted(grown.formula) if grown.sample.logistic else grown
+    return grown.settled()
 
 
 def _robust_share(grown: Regression, columns: list[int], before: Regression) -> float:
@@ -90,5 +92,5 @@ def _robust_share(grown: Regression, columns: list[int], before: Regression) -> 
 
 def _prune(regression: Regression) -> Regression:
     while (found := regression.found) and regression.strengths[found[-1]] < KEEP:
-        regression = regression.with_terms({found[-1]: ()})
+        regression = regression.with_terms({found[-1]: ()}).settled()
     return regression
