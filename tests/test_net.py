@@ -123,6 +123,13 @@ def test_thinning_a_large_sample_keeps_a_rare_event_calibrated():
     assert error(np.log(fitted), np.log(risk)) < 0.15
 
 
+def test_a_large_sample_places_a_step_finely():
+    rng, x = covariates(100_000)
+    truth = 2.0 * (x[:, 0] > 0.37)
+    fitted = predict(task(x, target(truth + rng.normal(size=len(x)))))
+    assert error(fitted, truth) < 0.05
+
+
 def test_hazards_share_slopes_and_keep_their_own_rates():
     rng, x = covariates(3000)
     at_risk, targets, hazards = np.ones(3000, bool), [], []

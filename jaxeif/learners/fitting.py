@@ -14,18 +14,20 @@ from jaxeif.learners.family import Family, Pairs
 from jaxeif.learners.formulas import regression, ridge
 from jaxeif.learners.formulas.directions import with_directions
 from jaxeif.learners.formulas.finish import compacted, finish
-from jaxeif.learners.formulas.kernels import Block, losses
+from jaxeif.learners.formulas.kernels import Block, losses, moments
 from jaxeif.learners.formulas.regression import Regression, Sample
 from jaxeif.learners.formulas.search import search, tidy
 from jaxeif.learners.formulas.terms import Formula
 from jaxeif.learners.model import Model
 from jaxeif.learners.task import Floats
 
-FIRST_SEARCH = 4096  # pairs
-SEARCH_GROWTH = 26  # pairs that a search needs, over the root of all there are
+# Sizes are in pairs, and in multiples of a block.
+FIRST_SEARCH = 4096
+LEAST_SEARCH = 8192  # the last search sees at least this many, if there are as many
+SEARCH_GROWTH = 26  # and at least this many times the root of all there are
 LARGEST_SEARCH = 65_536  # past this, a formula that still grows gets no larger sample
-GROWING = 4  # new terms from one sample that show the formula to be unsettled
-FINAL_GROWTH = 4  # the last fit's sample, over the last search's
+GROWING = 6  # new terms from one sample that show the formula to be unsettled
+FINAL_GROWTH = 3  # the last fit's sample, over the last search's
 TAIL = 0.25  # the most pairs that a cap may affect, on each side
 SLACK = 2.0  # the log likelihood that it may cost, which a test at 5% would not notice
 
@@ -58,13 +60,11 @@ class Fitting:
         layout, pairs = self.model.layout, self.family.size
         empty = Formula.empty(layout.width, max(slots, 1))
         prior = ridge.Prior.start(layout.groups(len(empty.terms)))
-        fitted = regression.fit(self._draw(FIRST_SEARCH), empty, prior, 1.0, rounds=5).settled(
-            rounds=3
-        )
-        fitted, size = self._search(fitted) if slots else (fitted, LARGEST_SEARCH)
-        sample = (
-            self._draw(FINAL_GROWTH * size) if len(self.drawn.weights) < pairs else fitted.sample
-        )
+        size = FIRST_SEARCH if pairs > LEAST_SEARCH else LEAST_SEARCH
+        fitted = regression.fit(self._draw(size), empty, prior, 1.0, rounds=5).settled(rounds=3)
+        fitted, size = self._search(fitted, size) if slots else (fitted, LARGEST_SEARCH)
+        complete = len(self.drawn.weights) == pairs
+        sample = fitted.sample if complete else self._draw(FINAL_GROWTH * size)
         weak = layout.weak_terms(self.first.found if self.first else ())
         found = layout.shareable(fitted.formula.terms)
         fitted = finish(fitted, sample, weak, self.divisor)
@@ -74,7 +74,7 @@ class Fitting:
         self.model = self.model._replace(centre=centre, spread=spread)
         self.noise = 1.0 if sample.logistic else float(np.sqrt(fitted.posterior.dispersion))
 
-    def _search(self, fitted: Regression) -> tuple[Regression, int]:
+    def _search(self, fitted: Regression, size: int) -> tuple[Regression, int]:
         """Search on ever larger samples. Returns the size of the last one too.
 
         A one-step estimate's bias is a product of two errors, each of which falls as the root of
@@ -82,8 +82,9 @@ class Fitting:
         interval, provided that the formula has settled. While it still grows, so does the sample.
         """
         fitted, menu = with_directions(fitted, self.model.layout.menu())
-        fitted, size, growing = search(fitted, menu), FIRST_SEARCH, False
-        enough = FIRST_SEARCH * round(SEARCH_GROWTH * np.sqrt(self.family.size) / FIRST_SEARCH)
+        fitted, growing = search(fitted, menu), False
+        blocks = round(SEARCH_GROWTH * np.sqrt(self.family.size) / FIRST_SEARCH)
+        enough = max(LEAST_SEARCH, FIRST_SEARCH * blocks)
         while size < min(self.family.size, max(enough, growing * LARGEST_SEARCH)):
             size = enough if size < enough <= 4 * size else 3 * size
             before, posterior = len(fitted.found), fitted.posterior
@@ -159,5 +160,5 @@ def rehearse(width: int, rows: int, slots: int) -> None:
     """Compile the last fit and the predictions ahead of their first use."""
     formula, zeros = Formula.empty(width, slots), np.zeros(rows, "f")
     block = Block(np.zeros((width, rows), "f"), zeros, zeros, zeros, np.False_)
-    regression.linearise([jax.device_put(block)], formula.extended([]))
+    moments(formula.extended([]).packed(), jax.device_put(block))
     regression.evaluate(formula.pieces(), block.inputs)

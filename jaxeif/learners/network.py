@@ -64,7 +64,8 @@ def perceptron(parameters: Parameters, x: Array) -> Array:
     """(rows,) from (rows, inputs)."""
     layers, output = parameters
     for weights, bias in layers:
-        x = jax.nn.silu(x @ weights + bias)
+        half = (x @ weights + bias) / 2
+        x = half * (1 + jax.lax.tanh(half))  # SiLU, in the form that compiles and runs quickest
     return x @ output
 
 

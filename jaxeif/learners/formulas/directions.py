@@ -24,12 +24,12 @@ def with_directions(regression: Regression, menu: Menu) -> tuple[Regression, Men
     lines = np.flatnonzero(regression.groups == Group.LINES)
     if len(lines) < 2:
         return regression, menu
-    problems, loss = linearise(regression.sample.blocks, formula)
+    problems, loss = linearise(regression.sample, formula)
     blocks = [
         block._replace(weights=problem.residuals, logistic=np.False_)
         for block, problem in zip(regression.sample.blocks, problems, strict=True)
     ]
-    hessian = linearise(blocks, formula)[1].gram[:width, :width]
+    hessian = linearise(regression.sample._replace(blocks=blocks), formula)[1].gram[:width, :width]
     moments = loss.gram[:width, :width] / loss.gram[CONSTANT, CONSTANT]
 
     directions = np.zeros((DIRECTIONS, width))
@@ -65,7 +65,7 @@ def _unshrinking_gain(regression: Regression, lines: Indices) -> float:
     posterior = regression.posterior
     slopes = posterior.coefficients[lines]
     pull = posterior.penalties[lines] * slopes
-    novel = slopes @ pull - pull @ posterior.inverse[lines[:, None], lines] @ pull
+    novel = float(slopes @ pull - pull @ posterior.inverse[lines[:, None], lines] @ pull)
     return float((slopes @ pull) ** 2 / (posterior.dispersion * max(novel, 1e-30)))
 
 
@@ -100,7 +100,8 @@ def _turned(regression: Regression, which: int) -> Regression:
     lines = np.flatnonzero(regression.groups == Group.LINES)
     lines = lines[np.argsort(-abs(formula.directions[which, lines]))[: formula.room]]
     derivatives = [(Gate(int(line)), Gate(SCRATCH)) for line in lines]
-    loss = linearise(blocks, formula.extended(derivatives))[1]
+    sample = regression.sample._replace(blocks=blocks, searchable=False)
+    loss = linearise(sample, formula.extended(derivatives))[1]
     # Anchored at the present weights, the prior shrinks the direction and not the step.
     places = len(formula.coefficients) + np.arange(len(lines))
     loss.anchor[places] = formula.directions[which, lines]

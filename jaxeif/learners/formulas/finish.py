@@ -26,7 +26,10 @@ def finish(
         variances=np.maximum(searched.posterior.prior.variances, start.variances)
     )
     prior = prior.extended([group for _, group in weak], formula.room, start.pooled[0])
-    formula = formula.extended([term for term, _ in weak])
+    formula, sample = (
+        formula.extended([term for term, _ in weak]),
+        sample._replace(searchable=False),
+    )
     return _loosened(
         fit(sample, formula, prior, searched.posterior.dispersion, ROUNDS).settled(rounds=3),
         divisor,

@@ -63,6 +63,13 @@ def linearise(formula: tuple[Array, Array, Array], block: Block) -> tuple[Linear
 
 
 @jax.jit
+def moments(formula: tuple[Array, Array, Array], block: Block) -> list[Array]:
+    """The sums of `linearise` alone, which leave nothing in memory."""
+    sums: list[Array] = linearise(formula, block)[1]
+    return sums
+
+
+@jax.jit
 def screen(
     problem: Linearised,
     step: Array,

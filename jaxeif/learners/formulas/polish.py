@@ -84,7 +84,7 @@ def _normal_equations(regression: Regression, moves: list[Move]) -> tuple[Floats
     """Penalised, for the coefficients in use and then the moves."""
     formula, posterior = regression.formula, regression.posterior
     copies = [move.applied(formula.term_at(move.column), 1) for move in moves]
-    loss = linearise(regression.sample.blocks, formula.extended(copies))[1]
+    loss = linearise(regression.sample._replace(searchable=False), formula.extended(copies))[1]
     used, sources = np.flatnonzero(regression.groups), [move.column for move in moves]
     identity = np.eye(len(loss.score))
     differences = identity[len(formula.coefficients) :][: len(moves)] - identity[sources]

@@ -28,6 +28,7 @@ class Sample(NamedTuple):
     logistic: bool
     binary: bool
     null_loss: float  # of a formula that is zero everywhere
+    searchable: bool = True  # whether fits keep their linearised rows, which a search needs
 
     @property
     def free_dispersion(self) -> float | None:
@@ -130,7 +131,7 @@ class Regression(NamedTuple):
         for shortening in (1, 0.3, 0.05):
             coefficients = start.anchor + share * shortening * self.step
             problems, loss = linearise(
-                self.sample.blocks, self.formula._replace(coefficients=coefficients)
+                self.sample, self.formula._replace(coefficients=coefficients)
             )
             if loss.loss + 0.5 * penalties @ (coefficients**2 - start.anchor**2) <= start.loss:
                 return problems, loss
@@ -144,20 +145,23 @@ def fit(
 
     That solves a least-squares problem. A logistic one needs `settled` as well.
     """
-    problems, loss = linearise(sample.blocks, formula)
+    problems, loss = linearise(sample, formula)
     if sample.logistic and loss.loss > 1.01 * sample.null_loss:  # too far out to find the way back
         formula = formula._replace(coefficients=0 * formula.coefficients)
-        problems, loss = linearise(sample.blocks, formula)
+        problems, loss = linearise(sample, formula)
     posterior = ridge.solve(loss, prior, dispersion, sample.free_dispersion, rounds)
     return Regression(sample, formula, posterior, problems, loss).at(posterior)
 
 
-def linearise(
-    blocks: Sequence[Block], formula: Formula
-) -> tuple[list[Linearised], ridge.Quadratic]:
+def linearise(sample: Sample, formula: Formula) -> tuple[list[Linearised], ridge.Quadratic]:
     """The loss around `formula`, block by block and in total."""
     packed = formula.packed()
-    problems, sums = zip(*[kernels.linearise(packed, block) for block in blocks], strict=True)
+    if sample.searchable:
+        problems, sums = zip(
+            *[kernels.linearise(packed, block) for block in sample.blocks], strict=True
+        )
+    else:
+        problems, sums = (), tuple(kernels.moments(packed, block) for block in sample.blocks)
     gram, score, (loss, squares) = _total(sums)
     return list(problems), ridge.Quadratic(formula.coefficients, gram, score, loss, squares)
 
