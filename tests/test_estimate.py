@@ -188,18 +188,25 @@ def test_a_standard_error_of_zero_is_withheld():
 
 
 @pytest.mark.filterwarnings("ignore::jaxeif.ReliabilityWarning")
-def test_a_degenerate_eif_still_covers():
-    def variance(P):
-        effect = outcome(P, 1) - outcome(P, 0)
-        return P.E((effect - P.E(effect)) ** 2)
-
+@pytest.mark.parametrize(("slope", "fewest_given"), [(0, 0), (0.15, 0), (0.7, 57)])
+def test_near_a_degenerate_eif_an_interval_covers_or_is_withheld(slope, fewest_given):
     noise = {f"z{j}": np.random.default_rng(j + 500).normal(size=1000) for j in range(8)}
     options = {"columns": {"W": ["x1", "x2", *noise]}, "learner": je.GLM()}
-    limits = [
-        je.estimate(variance, study(seed=s).assign(**noise), **options).conf_int()
-        for s in range(60)
-    ]
-    assert np.mean([lower <= 0 <= upper for lower, upper in limits]) >= 0.9
+    samples = (
+        study(seed=s).assign(Y=lambda d: d.Y + slope * d.A * d.x1, **noise) for s in range(60)
+    )
+    psi = je.estimands.cate_variance()
+    lower, upper = np.transpose([je.estimate(psi, data, **options).conf_int() for data in samples])
+    assert np.mean((slope**2 < lower) | (upper < slope**2)) <= 0.1
+    assert np.isfinite(lower).sum() >= fewest_given
+
+
+def test_heterogeneity_too_faint_to_fit_gets_no_interval():
+    with pytest.warns(je.ReliabilityWarning, match="no steady signal"):
+        result = je.estimate(je.estimands.cate_variance(), study(), columns=COLUMNS)
+    assert np.isnan(result.std_error)
+    null_effect = study().assign(Y=lambda d: d.Y - 2 * d.A)
+    assert je.estimate(je.estimands.partially_linear(), null_effect, columns=COLUMNS).std_error > 0
 
 
 @pytest.mark.parametrize(

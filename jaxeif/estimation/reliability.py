@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from jaxeif.errors import listing
+from jaxeif.errors import DataError, listing
 from jaxeif.estimation.fitting.crossfit import CrossFit
 from jaxeif.estimation.onestep import Solution
 from jaxeif.estimation.onestep import solve as solve_one_step
@@ -47,14 +47,23 @@ def assess(
         return f" for {listing(compress(keys, entries))}" if keys else ""
 
     spread = Spread(covariance, np.full(len(covariance), fit.sample.design.degrees_of_freedom))
-    bias = second_order_bias(fit, solve)
-    if (large := np.abs(bias) > NOTABLE_BIAS * np.sqrt(np.diag(covariance))).any():
+    bias, noise = fit_noise(fit, solve)
+    errors = np.sqrt(np.diag(covariance))
+    unseen = (noise > 1) & (np.abs(solution.values) < 3 * np.hypot(errors, bias))
+    unseen &= unseen.any() and _vanishes_without_signal(fit, solution)
+    if (large := (np.abs(bias) > NOTABLE_BIAS * errors) & ~unseen).any():
         spread.covariance = covariance + np.outer(bias * large, bias * large)
         spread.warnings.append(
             f"The interval{named(large)} was widened: the squared error of the regressions, about "
             f"{np.abs(bias[large]).max():.2g} going by how the folds disagree, is not small beside "
-            "the standard error. That is usual where the EIF is near zero, as for a variance near 0."
+            "the standard error."
         )
+    spread.withhold(
+        unseen,
+        f"No interval is given{named(unseen)}: the regressions found no steady signal, and without "
+        "one this estimand's EIF is zero. The standard error then misses whatever signal was too "
+        "faint to fit. The estimate says only that the truth is too near 0 for these data to show.",
+    )
     thinnest = [
         min(
             (found for found, used in zip(survey.thinnest.values(), row, strict=True) if used),
@@ -81,24 +90,38 @@ def assess(
     return spread
 
 
-def second_order_bias(fit: CrossFit, solve: Callable[[Known], Solution]) -> Floats:
-    """A jackknife over the folds' fits, of the bias that their noise leaves in the estimate."""
-    splits, count = fit.splits, fit.splits.per_repeat
+def _vanishes_without_signal(fit: CrossFit, solution: Solution) -> Mask:
+    """Whether each EIF is zero if every regression is constant, as that of a variance of effects is."""
+    try:
+        flat = solve_one_step(fit.plan, fit.sample, {})
+    except DataError:
+        return np.zeros(len(solution.values), bool)
+    return np.abs(flat.influence).max(axis=0) <= 1e-6 * np.abs(solution.influence).max(axis=0)
+
+
+def fit_noise(fit: CrossFit, solve: Callable[[Known], Solution]) -> tuple[Floats, Floats]:
+    """A jackknife over the folds' fits: the bias that their noise leaves in each estimate, and the
+    share of its EIF that is that noise."""
+    splits, count, design = fit.splits, fit.splits.per_repeat, fit.sample.design
     if not fit.plan.curved or count < 3:
-        return np.zeros(len(fit.plan.outputs))
+        return np.zeros(len(fit.plan.outputs)), np.zeros(len(fit.plan.outputs))
     versions: list[dict[Node, Floats]] = [{} for _ in range(count + 1)]
-    for mean, fitted in fit.everywhere.items():
+    train = splits.train[:count]
+    for node, fitted in fit.everywhere.items():
         # Fits are compared only at rows that they all trained on, so that overfitting cancels.
-        train = splits.train[:count]
         centre = np.where(train, fitted[:count], 0).sum(axis=0) / train.sum(axis=0)
         for version, values in zip(
-            versions, [*np.where(train, fitted[:count], centre), centre], strict=True
+            versions, [centre, *np.where(train, fitted[:count], centre)], strict=True
         ):
-            version[mean] = values
-    *each, middle = (solve(version).values for version in versions)
-    return np.asarray(
-        (np.mean(each, axis=0) - middle) * (splits.folds - 1) ** 2 / max(splits.folds - 2, 1)
-    )
+            version[node] = values
+    middle = solve(versions[0])
+    bias, noise = np.zeros((2, len(middle.values)))
+    for solution in map(solve, versions[1:]):
+        bias = bias + solution.values - middle.values
+        noise = noise + design.weights @ (solution.influence - middle.influence) ** 2
+    scale = (splits.folds - 1) ** 2 / max(splits.folds - 2, 1) / count
+    with np.errstate(all="ignore"):
+        return scale * bias, scale * noise / (design.weights @ middle.influence**2)
 
 
 def weak_denominators(
