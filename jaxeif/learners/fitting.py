@@ -29,7 +29,7 @@ LARGEST_SEARCH = 65_536  # past this, a formula that still grows gets no larger 
 GROWING = 6  # new terms from one sample that show the formula to be unsettled
 FINAL_GROWTH = 3  # the last fit's sample, over the last search's
 TAIL = 0.25  # the most pairs that a cap may affect, on each side
-SLACK = 2.0  # the log likelihood that it may cost, which a test at 5% would not notice
+SLACK = 1.0  # the log likelihood that it may cost
 
 
 class Draw(NamedTuple):
