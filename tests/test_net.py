@@ -60,6 +60,7 @@ SHAPES = {
     "wave": lambda x: np.sin(2 * x[:, 0]),
     "step": lambda x: 2.0 * (x[:, 0] > 0.37),
     "product": lambda x: x[:, 0] * x[:, 1],
+    "triple": lambda x: np.prod(x[:, :3], axis=1),
     "corner": lambda x: 2.0 * (x[:, 0] > 0.3) * (x[:, 1] < 0.5),
     "link": lambda x: np.exp(x.sum(axis=1) / 4),
     "oblique": lambda x: abs(x.sum(axis=1)) / 2,

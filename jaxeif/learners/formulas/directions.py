@@ -46,13 +46,13 @@ def with_directions(regression: Regression, menu: Menu) -> tuple[Regression, Men
     covariance = moments[lines[:, None], lines]
     dimension = np.trace(covariance) ** 2 / (np.square(covariance).sum() + 1e-30)
     fees = menu.fees.copy()
-    fees[0, width], fees[1, width + 1 :] = (
-        2 + 1.2 * _unshrinking_gain(regression, lines),
-        4 + 2 * dimension,
-    )
+    fees[0, width] = 2 + 1.2 * _unshrinking_gain(regression, lines)
+    fees[1, width + 1 :] = 4 + 2 * dimension
     squares = moments.diagonal() + 1e-3
     noise = regression.posterior.dispersion * loss.gram[CONSTANT, CONSTANT]
     promise = (hessian**2 / np.outer(squares, squares)).max(axis=1) / noise
+    prior = regression.posterior.prior.with_free_lines()
+    regression = regression.at(regression.posterior._replace(prior=prior))
     return regression.refitted(formula._replace(directions=directions)), menu._replace(
         usable=np.append(menu.usable[:width], [True] * DIRECTIONS),
         fees=fees,

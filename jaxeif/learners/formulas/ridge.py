@@ -44,6 +44,7 @@ class Prior(NamedTuple):
     groups: Groups
     variances: Floats
     pooled: Floats
+    line_floor: float = 0.0  # the least variance of a covariate's slope
 
     @classmethod
     def start(cls, groups: Groups) -> "Prior":
@@ -51,11 +52,15 @@ class Prior(NamedTuple):
         variance = min(START_VARIANCE, 1 / np.count_nonzero(groups))
         return cls(groups, np.full(len(groups), variance), np.full(len(Group), variance / 10))
 
+    def with_free_lines(self) -> "Prior":
+        """For a search: a gate has a linear part, which a shrunk line could not offset."""
+        return self._replace(line_floor=float(Prior.start(self.groups).variances[0]))
+
     def assign(self, column: int, group: Group) -> "Prior":
         """With a column moved to `group`, all but unpenalised until the next update."""
         groups, variances = self.groups.copy(), self.variances.copy()
         groups[column], variances[column] = group, NEW_VARIANCE
-        return Prior(groups, variances, self.pooled)
+        return self._replace(groups=groups, variances=variances)
 
     def extended(self, groups: list[Group], room: int, variance: float) -> "Prior":
         """With `room` more columns, the first of them in `groups`."""
@@ -101,6 +106,7 @@ def solve(
     groups, variances, pooled = prior.groups[used], prior.variances[used], prior.pooled
     for _ in range(rounds):
         variances[0] = MAX_VARIANCE  # the intercept
+        variances = np.maximum(variances, prior.line_floor * (groups == Group.LINES))
         penalties = dispersion / variances
         inverse = np.linalg.inv(gram + np.diag(penalties + ROUNDING * gram.diagonal()))
         step = inverse @ (score - penalties * anchor)
@@ -127,5 +133,5 @@ def solve(
         inverse,
     )
     return Posterior(
-        full[0], full[1], full_inverse, dispersion, Prior(prior.groups, full[2], pooled)
+        full[0], full[1], full_inverse, dispersion, prior._replace(variances=full[2], pooled=pooled)
     )

@@ -15,6 +15,7 @@ from jaxeif.learners.task import Floats, Mask
 PARENTS = 24
 BASE_PENALTY = 2.0
 FLOOR = 0.65  # share of its penalty that the screen must see in a product
+TRIPLE_INPUTS = 20
 STRONG = 30.0  # squared t statistic from which a term gets relatives
 RELATIVE_PENALTY = 8.0
 
@@ -75,6 +76,29 @@ def relatives(regression: Regression, count: int) -> list[Lead]:
                 (Candidate(without_gate(term, place), term[place], RELATIVE_PENALTY), knots)
             )
     return sorted(leads, key=lambda lead: -abs(lead[0].gate.sharpness))[:count]
+
+
+def triple(regression: Regression, menu: Menu) -> list[Lead]:
+    """The likeliest product of three covariates, which no product of two may hint at."""
+    lines = np.flatnonzero(regression.groups == Group.LINES)
+    lines = lines[np.argsort(-menu.promise[lines])[:TRIPLE_INPUTS]]
+    if len(lines) < 3:
+        return []
+    # One block is enough for so coarse a look, and small enough for the host.
+    problem = regression.problems[0]
+    x, weighted = np.asarray(problem.columns)[lines], np.asarray(problem.weighted)
+    residuals = np.asarray(problem.residuals) - regression.step.astype("f") @ weighted
+    expected, observed = regression.noise_mixture
+    noise = np.float32(expected) * weighted[CONSTANT] + np.float32(observed) * residuals**2
+    first, second = np.triu_indices(len(lines), 1)
+    pairs = x[first] * x[second]
+    evidence = (pairs @ (x * residuals).T) ** 2 / (pairs**2 @ (x**2 * noise).T + 1e-6)
+    evidence *= np.arange(len(lines)) > second[:, None]
+    pair, third = divmod(int(evidence.argmax()), len(lines))
+    rivalry = BASE_PENALTY + 6 * np.log(menu.usable.sum())
+    parent = Gate(int(lines[first[pair]])), Gate(int(lines[second[pair]]))
+    lead = Candidate(parent, Gate(int(lines[third])), rivalry), menu.knots[lines[third]]
+    return [lead] if evidence.max() > FLOOR * rivalry else []
 
 
 def _evidence(regression: Regression, menu: Menu, parents: np.ndarray) -> Floats:

@@ -6,7 +6,7 @@ from jaxeif.learners.formulas import gates, kernels
 from jaxeif.learners.formulas.directions import turn
 from jaxeif.learners.formulas.polish import polish
 from jaxeif.learners.formulas.regression import Regression
-from jaxeif.learners.formulas.screen import Lead, Menu, relatives, screened
+from jaxeif.learners.formulas.screen import Lead, Menu, relatives, screened, triple
 from jaxeif.learners.formulas.terms import with_gate, without_gate
 
 SHORTLIST = 4
@@ -55,7 +55,9 @@ def _grow(regression: Regression, menu: Menu) -> Regression | None:
         return None
     leads = screened(regression, menu, 2 * SHORTLIST)
     return _add_best(regression, menu, leads[:SHORTLIST]) or _add_best(
-        regression, menu, leads[SHORTLIST:] + relatives(regression, SHORTLIST)
+        regression,
+        menu,
+        leads[SHORTLIST:] + relatives(regression, SHORTLIST) + triple(regression, menu),
     )
 
 
