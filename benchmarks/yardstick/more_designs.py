@@ -119,8 +119,30 @@ def factors(rng: np.random.Generator, n: int) -> World:
     return World(w, expit(logit), base, base + 1, 1.0)
 
 
-TUNED: dict[str, Design] = {d.__name__: d for d in (friedman, wide, counts, ridges, teacher, small)}
+def cohort(rng: np.random.Generator, n: int) -> World:
+    """Bounded covariates that act through a ratio, a minimum and an age-by-sex threshold."""
+    w = np.column_stack([rng.beta(2, 3, (n, 6)), rng.uniform(20, 80, n), rng.random((n, 2)) < 0.5])
+    ratio, weakest = w[:, 0] / (0.3 + w[:, 1]), np.minimum(w[:, 2], w[:, 3])
+    old = w[:, 6] > 55 + 10 * w[:, 7]
+    base = 1.5 * ratio + 4 * weakest + old
+    logit = ratio + 2 * weakest + 0.7 * old - 1.5
+    return World(w, expit(logit), base, base + 0.5 + w[:, 4] * w[:, 8], 1.0)
+
+
+def claims(rng: np.random.Generator, n: int) -> World:
+    """100 diagnosis flags that share a frailty; their count drives care and a 0/1 outcome."""
+    frailty, age = rng.normal(size=(n, 1)), rng.uniform(40, 90, n)
+    flags = rng.random((n, 100)) < expit(np.linspace(-4, -1.5, 100) + 0.7 * frailty)
+    burden = np.log1p(flags[:, ::2].sum(axis=1))
+    logit = -3.2 + 1.1 * burden + 0.03 * (age - 65) + 0.8 * flags[:, 99] * (age > 70)
+    propensity = expit(-1.6 + 0.8 * burden + 0.5 * flags[:, 99] - ((age - 65) / 30) ** 2)
+    return World(np.column_stack([flags, age]), propensity, expit(logit), expit(logit - 0.4), None)
+
+
+TUNED: dict[str, Design] = {
+    d.__name__: d for d in (friedman, wide, counts, ridges, teacher, small, bounded, factors)
+}
 UNTUNED: dict[str, Design] = {
-    d.__name__: d for d in (heavy_tails, categories, weak_overlap, trial, bounded, factors)
+    d.__name__: d for d in (heavy_tails, categories, weak_overlap, trial, cohort, claims)
 }
 FIXED_ROWS = {"small": 300}
