@@ -224,6 +224,21 @@ def test_bad_input_names_the_cause(change, columns, message):
         je.estimate(untreated_mean, study().assign(**change), columns=columns)
 
 
+def test_a_hazards_periods_are_offered_to_the_learner_as_one_family():
+    families = {}
+
+    class Spy:
+        def train(self, tasks):
+            for target in (target for task in tasks for target in task.targets):
+                families.setdefault(target.family, set()).add(target.label.split("[")[0])
+            return je.GLM().train(tasks)
+
+    rng = np.random.default_rng(0)
+    data = study(2000).assign(T=rng.exponential(3, 2000), D=rng.random(2000) < 0.6)
+    je.estimate(je.estimands.survival_curve(3, periods=4), data, columns=COLUMNS, learner=Spy())
+    assert sorted(map(list, families.values())) == [["Pr(A=1 | W)"], ["no_event"], ["uncensored"]]
+
+
 def test_a_spare_binding_is_reported_and_a_slip_is_refused():
     with pytest.warns(je.ReliabilityWarning, match="binds 'W'"):
         result = je.estimate(lambda P: P.E(P["Y"]), study(), columns=COLUMNS)

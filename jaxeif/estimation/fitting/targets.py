@@ -1,7 +1,9 @@
 """What each split fits a regression or a representer to, from that split's earlier fits."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from jaxeif.estimation.plan import Plan
 from jaxeif.estimation.sample import Known, Sample, or_zero
 from jaxeif.graph.evaluate import Evaluator
 from jaxeif.graph.nodes import Mean, Node, Representer
+from jaxeif.graph.printing import Text
 from jaxeif.learners.riesz import Goal
 from jaxeif.learners.task import Floats, Mask, Target
 
@@ -28,6 +31,28 @@ class Targets:
     moves: Moves
     fitted: Mapping[Node, Sequence[Floats]]  # each split's fits so far, at every row
     _roots: dict[int, Known] = field(default_factory=dict)
+
+    @cached_property
+    def _kin(self) -> dict[Mean, int]:
+        """Regressions that a learner may pool: an outcome's arms, and a hazard's periods.
+
+        One period has too few events to fit alone. Hazards are known by their form: events that
+        differ only in a threshold or in a variable's number, each among rows of its own.
+        """
+        kin = dict(self.plan.families)
+        first: dict[Hashable, int] = {}
+        taken: set[Hashable] = set()
+        for mean in self.plan.regressions:
+            if self.kinds[mean] == "binary" and mean.event and not mean.target.estimated:
+                text = Text()(mean.target)
+                form = (
+                    re.sub(r"(?<=[<>])=?[-+.e\d]+|(?<=[^\W\d])\d+", "", text),
+                    frozenset(mean.given),
+                )
+                if (form, mean.restriction) not in taken:
+                    taken.add((form, mean.restriction))
+                    kin[mean] = first.setdefault(form, kin[mean])
+        return kin
 
     def _evaluator(self, node: Node, split: int) -> Evaluator:
         """Marginal means come from the training rows, and so does a first estimate of any root."""
@@ -58,7 +83,7 @@ class Targets:
         if kind == "fraction" and np.abs(values - 0.5).max() > 0.5 + 1e-9:
             kind = "real"  # corrections, or a linear learner, took it past 0 or 1
         values = np.clip(values, 0, 1) if kind == "fraction" else values
-        return Target(self.plan.labels[mean], values, rows, kind, self.plan.families[mean])
+        return Target(self.plan.labels[mean], values, rows, kind, self._kin[mean])
 
     def _nested(self, mean: Mean, split: int) -> Floats:
         evaluate = self._evaluator(mean, split)
