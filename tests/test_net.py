@@ -12,6 +12,7 @@ import pytest
 from scipy.special import expit
 
 from jaxeif.learners import device, workers
+from jaxeif.learners.formulas import guard
 from jaxeif.learners.net import Net
 from jaxeif.learners.task import LearnerError, Target, Task
 
@@ -73,6 +74,21 @@ def test_recovers_the_mean_at_new_points(shape):
     points = rng.normal(size=x.shape)
     y = SHAPES[shape](x) + 0.5 * rng.normal(size=ROWS)
     assert error(predict(task(x, target(y)), points), SHAPES[shape](points)) < 0.15
+
+
+def test_a_rich_formula_falls_back_on_its_lines_far_from_the_data(monkeypatch):
+    rng, x = covariates()
+    x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
+    y = x[:, 0] + np.sin(3 * x[:, 0]) * (x[:, 0] - x[:, 1]) * 10 + np.sin(3 * x[:, 2:]).sum(axis=1)
+    given = task(x, target(y + 0.05 * rng.normal(size=ROWS)))
+    assert error(predict(given), y) < 0.2
+    unseen = np.zeros((50, 5))
+    unseen[:, 0] = np.linspace(-2, 2, 50)
+    unseen[:, 1] = -unseen[:, 0]
+    line = np.polyfit(x[:, 0], y, 1)[0] * unseen[:, 0]
+    guarded = error(predict(given, unseen), line)
+    monkeypatch.setattr(guard, "RICH", 1000)
+    assert guarded < error(predict(given, unseen), line) / 2
 
 
 def test_arms_and_propensity_together():

@@ -14,6 +14,7 @@ from jaxeif.learners.family import Family, Pairs
 from jaxeif.learners.formulas import regression, ridge
 from jaxeif.learners.formulas.directions import with_directions
 from jaxeif.learners.formulas.finish import compacted, finish
+from jaxeif.learners.formulas.guard import guard
 from jaxeif.learners.formulas.kernels import Block, losses, moments
 from jaxeif.learners.formulas.regression import Regression, Sample
 from jaxeif.learners.formulas.search import search, tidy
@@ -29,7 +30,7 @@ LARGEST_SEARCH = 65_536  # past this, a formula that still grows gets no larger 
 GROWING = 6  # new terms from one sample that show the formula to be unsettled
 FINAL_GROWTH = 3  # the last fit's sample, over the last search's
 TAIL = 0.25  # the most pairs that a cap may affect, on each side
-SLACK = 1.0  # the log likelihood that it may cost
+SLACK = 2.0  # the log likelihood that it may cost, which a test at 5% would not notice
 
 
 class Draw(NamedTuple):
@@ -62,11 +63,13 @@ class Fitting:
         prior = ridge.Prior.start(layout.groups(len(empty.terms)))
         size = FIRST_SEARCH if pairs > LEAST_SEARCH else LEAST_SEARCH
         fitted = regression.fit(self._draw(size), empty, prior, 1.0, rounds=5).settled(rounds=3)
+        linear = fitted.formula.coefficients
         fitted, size = self._search(fitted, size) if slots else (fitted, LARGEST_SEARCH)
         complete = len(self.drawn.weights) == pairs
         sample = fitted.sample if complete else self._draw(FINAL_GROWTH * size)
         weak = layout.weak_terms(self.first.found if self.first else ())
         found = layout.shareable(fitted.formula.terms)
+        self.model = self.model._replace(guard=guard(fitted, linear))
         fitted = finish(fitted, sample, weak, self.divisor)
         self.model = self.model._replace(formula=compacted(fitted).pieces(), found=found)
         self.index = self.model.index_at(self.drawn.inputs)

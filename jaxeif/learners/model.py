@@ -8,6 +8,7 @@ from jaxeif.learners import network
 from jaxeif.learners.covariates import Singles
 from jaxeif.learners.device import in_blocks
 from jaxeif.learners.family import Scale
+from jaxeif.learners.formulas.guard import Guard
 from jaxeif.learners.formulas.regression import evaluate
 from jaxeif.learners.formulas.terms import SCRATCH, Packed, Term
 from jaxeif.learners.layout import Layout
@@ -21,6 +22,7 @@ class Model(NamedTuple):
     scale: Scale
     block: int
     formula: list[Packed] | None = None  # none when no target varies
+    guard: Guard | None = None
     found: tuple[Term, ...] = ()  # for other families to inherit
     centre: float = 0.0  # of the formula's index over the training rows
     spread: float = 1.0
@@ -47,7 +49,10 @@ class Model(NamedTuple):
         """The fitted part of the index, at (inputs, points)."""
         if self.formula is None:
             return np.zeros(inputs.shape[1], np.float32)
-        blocks = [evaluate(self.formula, block) for block in in_blocks(inputs, self.block)]
+        blocks = []
+        for block in in_blocks(inputs, self.block):
+            values = evaluate(self.formula, block)
+            blocks.append(self.guard.applied(values, block) if self.guard else values)
         index: Singles = np.concatenate(blocks)[: inputs.shape[1]]
         if self.net is not None:
             architecture, parameters, spread = self.net

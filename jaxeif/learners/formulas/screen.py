@@ -9,7 +9,7 @@ from jaxeif.learners.formulas import kernels
 from jaxeif.learners.formulas.gates import Candidate
 from jaxeif.learners.formulas.regression import Regression
 from jaxeif.learners.formulas.ridge import Group
-from jaxeif.learners.formulas.terms import CONSTANT, MAX_GATES, Gate, without_gate
+from jaxeif.learners.formulas.terms import CONSTANT, GUIDE, MAX_GATES, Gate, without_gate
 from jaxeif.learners.task import Floats, Mask
 
 PARENTS = 24
@@ -82,7 +82,7 @@ def triple(regression: Regression, menu: Menu) -> list[Lead]:
     """The likeliest product of three covariates, which no product of two may hint at."""
     lines = np.flatnonzero(regression.groups == Group.LINES)
     lines = lines[np.argsort(-menu.promise[lines])[:TRIPLE_INPUTS]]
-    if len(lines) < 3:
+    if len(lines) < 3 or regression.groups[GUIDE]:  # a guide brings its own
         return []
     # One block is enough for so coarse a look, and small enough for the host.
     problem = regression.problems[0]
