@@ -72,7 +72,7 @@ class Net:
 
     def _fit(self, plan: "_Plan", splits: Sequence[int]) -> list[list[Model]]:
         """For each split, a model for each family."""
-        architecture = self._network
+        architecture = self.architecture
         fits: list[list[Model]] = [[] for _ in splits]
         with jax.enable_x64(False):
             for number in range(len(plan.families)):
@@ -84,7 +84,7 @@ class Net:
                 for fitting in varying:
                     fitting.fit_formula(self.terms)
                 if self.steps and varying:
-                    lessons = [fitting.lesson(self._start) for fitting in varying]
+                    lessons = [fitting.lesson(self.start) for fitting in varying]
                     nets = network.train(architecture, lessons, self.steps)
                     for fitting, parameters in zip(varying, nets, strict=True):
                         if parameters is not None:
@@ -101,16 +101,18 @@ class Net:
         with jax.enable_x64(False):
             rehearse(plan.widths[0], device.block_size(plan.rows), max(self.terms, 1))
             if self.steps and not device.on_accelerator():
-                start = self._start(plan.widths[0], np.random.default_rng(0))
-                network.rehearse(self._network, start, plan.widths[0])
+                start = self.start(plan.widths[0], np.random.default_rng(0))
+                network.rehearse(self.architecture, start, plan.widths[0])
         return []
 
     @property
-    def _network(self) -> network.Network:
+    def architecture(self) -> network.Network:
+        """What is fixed when a training loop is compiled."""
         optimizer = self.optimizer or DEFAULT_OPTIMIZER
         return network.Network(self.apply or network.perceptron, optimizer)
 
-    def _start(self, inputs: int, rng: np.random.Generator) -> Parameters:
+    def start(self, inputs: int, rng: np.random.Generator) -> Parameters:
+        """Fresh parameters for a net with this many inputs."""
         if self.init is None:
             return network.perceptron_start(self.width, self.depth, inputs, rng)
         return self.init(jax.random.key(rng.integers(2**31)), inputs)

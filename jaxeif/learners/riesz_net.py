@@ -48,8 +48,8 @@ def refine(net: Net, problem: Problem, index: Floats, rng: np.random.Generator) 
         return np.concatenate(found)[:count].astype(float)
 
     with jax.enable_x64(False):
-        network, best, lowest, idle = net._network, None, 0.0, 0
-        parameters = net._start(width, rng)
+        network, best, lowest, idle = net.architecture, None, 0.0, 0
+        parameters = net.start(width, rng)
         state = (parameters, parameters, network.optimizer.init(parameters))
         held = batch(validation)
         baseline = held[1][1] * problem.cost(held[1][0].astype(float))
