@@ -239,6 +239,14 @@ def test_a_hazards_periods_are_offered_to_the_learner_as_one_family():
     assert sorted(map(list, families.values())) == [["Pr(A=1 | W)"], ["no_event"], ["uncensored"]]
 
 
+def test_a_few_lost_outcomes_get_no_extreme_weights():
+    rng = np.random.default_rng(1)
+    data = study().assign(Y=lambda d: d.Y.mask(d.index % 200 == 0))
+    covariates = np.column_stack([data.x1, data.x2, rng.normal(size=(1000, 13))])
+    result = je.estimate(je.estimands.ate(), data, columns={"W": covariates}, missing="adjust")
+    assert result.nuisances.filter(like="Pr(Y observed").min().min() > 0.98
+
+
 def test_a_spare_binding_is_reported_and_a_slip_is_refused():
     with pytest.warns(je.ReliabilityWarning, match="binds 'W'"):
         result = je.estimate(lambda P: P.E(P["Y"]), study(), columns=COLUMNS)

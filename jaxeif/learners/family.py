@@ -69,6 +69,8 @@ class Family:
         }
         self._counts = [len(rows) for strata in self._strata.values() for rows, _ in strata]
         self.size = sum(self._counts)
+        # What limits a fit: the rarer value of a binary target, and otherwise the rows.
+        self.evidence = sum(min(len(rows) for rows, _ in own) for own in self._strata.values())
 
     def draw(self, size: int, rng: np.random.Generator) -> Pairs:
         """About `size` pairs at most, shared evenly among targets and a binary one's two values."""

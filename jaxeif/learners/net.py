@@ -20,6 +20,7 @@ from jaxeif.learners.task import Floats, LearnerError, Predictor, Task
 from jaxeif.learners.workers import run_jobs, stop_if_abandoned
 
 DEFAULT_OPTIMIZER = optax.adamw(0.01, weight_decay=0.05)
+FEWEST_EVENTS = 12
 PREDICTION_ROWS = 16_384
 
 
@@ -80,7 +81,7 @@ class Net:
                     plan.fitting(number, split, models[0] if models else None)
                     for split, models in zip(splits, fits, strict=True)
                 ]
-                varying = [fitting for fitting in fittings if fitting.family.size]
+                varying = [fitting for fitting in fittings if _has_evidence(fitting.family)]
                 for fitting in varying:
                     fitting.fit_formula(self.terms)
                 if self.steps and varying:
@@ -153,6 +154,11 @@ class _Plan:
         return Fitting(
             family, blank, first, divisor, np.random.default_rng([task.seed, split, number])
         )
+
+
+def _has_evidence(family: Family) -> bool:
+    """A handful of events can be separated by chance, so they keep their base rate."""
+    return family.evidence >= (FEWEST_EVENTS if family.binary else 1)
 
 
 def _predict(
