@@ -66,7 +66,7 @@ def pensions(folder):
         ours = timed(label, quantiles.quantile_effect(levels), data, columns=columns)
     np.random.seed(0)  # noqa: NPY002 (DoubleML draws its folds from the global state)
     start = time.perf_counter()
-    trees = LGBMClassifier(n_estimators=300, learning_rate=0.05, num_leaves=10, verbose=-1)
+    trees = LGBMClassifier(num_leaves=8, verbose=-1)
     frame = doubleml.DoubleMLData(data, "net_tfa", "e401", PENSION_COVARIATES)
     theirs = doubleml.DoubleMLQTE(frame, trees, trees, quantiles=levels, n_folds=5).fit()
     print(f"DoubleML, LightGBM: in {time.perf_counter() - start:.2f} s")

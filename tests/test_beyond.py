@@ -188,6 +188,12 @@ def test_the_net_learns_what_the_series_cannot():
     assert errors[1] < errors[0] / 2
 
 
+def test_a_far_shift_gets_no_runaway_weight():
+    data = dosed(1000)
+    result = je.estimate(continuous.shift_effect(1.8), data, **GLM)
+    assert result.nuisances.iloc[:, 1].max() == pytest.approx(np.sqrt(800) * np.log(800) / 5)
+
+
 def test_inverse_probabilities_can_be_learned_directly():
     data = study(4000)
     result = je.estimate(je.estimands.ate(), data, riesz=True, **GLM)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import expit
 
 from jaxeif.learners import network
 from jaxeif.learners.covariates import Singles
@@ -29,6 +30,8 @@ SEARCH_GROWTH = 26  # and at least this many times the root of all there are
 LARGEST_SEARCH = 65_536  # past this, a formula that still grows gets no larger sample
 GROWING = 6  # new terms from one sample that show the formula to be unsettled
 FINAL_GROWTH = 3  # the last fit's sample, over the last search's
+RARE_LOG_ODDS = 3.0  # an event in under 5% of the rows
+MOST_STRETCH = 2.5
 TAIL = 0.25  # the most pairs that a cap may affect, on each side
 SLACK = 2.0  # the log likelihood that it may cost, which a test at 5% would not notice
 
@@ -119,6 +122,35 @@ class Fitting:
     def add_net(self, architecture: network.Network, parameters: network.Parameters) -> None:
         """Put a trained net on top of the formula."""
         self.model = self.model._replace(net=(architecture, parameters, self.noise))
+        self.index = self.model.index_at(self.drawn.inputs)
+
+    def unshrink(self) -> None:
+        """Stretch a rare event's log odds as far as the likelihood asks, up to a limit.
+
+        Few events shrink a propensity towards a constant. The weights are then too even, and the
+        standard error leaves out what the outcome's fit in that small arm has to extrapolate.
+        """
+        pairs, weights = self.drawn.pairs, self.drawn.weights
+        if abs(self.model.scale.base.item()) < RARE_LOG_ODDS:
+            return
+        index = self.index.astype(float)
+
+        def profile(stretch: float) -> tuple[float, float, float]:
+            shift = (1 - stretch) * index.mean()
+            for _ in range(4):
+                means = expit(stretch * index + shift + pairs.offsets)
+                shift += np.clip(
+                    weights @ (pairs.values - means) / (weights @ (means * (1 - means))), -1, 1
+                )
+            loss = losses(stretch * index + shift + pairs.offsets, pairs.values, True, np) @ weights
+            return float(loss), float(stretch), float(shift)
+
+        _, stretch, shift = min(map(profile, np.linspace(1, MOST_STRETCH, 7)))
+        # The rare event is made no likelier than it was anywhere, which would risk the other weight.
+        limits = (
+            (-np.inf, index.max()) if self.model.scale.base.item() < 0 else (index.min(), np.inf)
+        )
+        self.model = self.model._replace(stretch=stretch, shift=shift, limits=limits)
         self.index = self.model.index_at(self.drawn.inputs)
 
     def limit_tails(self) -> None:

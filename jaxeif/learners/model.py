@@ -27,6 +27,8 @@ class Model(NamedTuple):
     centre: float = 0.0  # of the formula's index over the training rows
     spread: float = 1.0
     net: tuple[network.Network, network.Parameters, float] | None = None
+    stretch: float = 1.0
+    shift: float = 0.0
     limits: tuple[float, float] = (-np.inf, np.inf)
 
     def means(self, covariates: Singles, guide: Singles | float) -> Floats:
@@ -59,7 +61,7 @@ class Model(NamedTuple):
             index += spread * network.outputs(
                 architecture, parameters, self.net_inputs(inputs, index)
             )
-        return index.clip(*self.limits)
+        return (self.stretch * index + self.shift).clip(*self.limits)
 
     def net_inputs(self, inputs: Singles, index: Singles) -> Singles:
         """The net also reads the formula's index, so that it can bend the link."""

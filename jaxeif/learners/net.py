@@ -92,6 +92,7 @@ class Net:
                             fitting.add_net(architecture, parameters)
                 for fitting in varying:
                     if fitting.divisor:
+                        fitting.unshrink()
                         fitting.limit_tails()
                 for models, fitting in zip(fits, fittings, strict=True):
                     models.append(fitting.model)

@@ -76,7 +76,11 @@ class Riesz:
             # A held-out row gets no more weight than any that the fit has seen.
             seen = index[problem.inside > 0]
             index = np.clip(index, seen.min(), seen.max())
-            return np.exp(index) if goal.positive else index
+            if not goal.positive:
+                return index
+            # The same rate as the bound on a probability: beyond it, a weight is mostly noise.
+            size, average = np.count_nonzero(weights), problem.b.sum() / problem.inside.sum()
+            return np.minimum(np.exp(index), average * max(np.sqrt(size) * np.log(size) / 5, 10))
 
         splits = range(len(base.train))
         fits = run_jobs(

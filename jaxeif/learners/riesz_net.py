@@ -18,6 +18,7 @@ from jaxeif.learners.workers import stop_if_abandoned
 BATCH, ROUND = 128, 48  # rows a step, and steps between looks at the validation loss
 VALIDATION_SHARE = 0.25
 PATIENCE = 8  # passes over the data without a better loss
+MOST_CHANGE = 3.0  # in the logarithm of a ratio, or else in the representer's own spread
 CLEAR_GAIN = 2.0  # standard errors by which the net must beat the series
 
 
@@ -71,9 +72,14 @@ def refine(net: Net, problem: Problem, index: Floats, rng: np.random.Generator) 
         return index + spread * in_blocks(partial(_outputs, network, best), everywhere, len(index))
 
 
+def _bounded(network: Network, parameters: Parameters, z: jax.Array) -> jax.Array:
+    """The loss falls without limit wherever only moved points lie, so the net's say is limited."""
+    return MOST_CHANGE * jnp.tanh(network.apply(parameters, z) / MOST_CHANGE)
+
+
 @jax.jit
 def _outputs(network: Network, parameters: Parameters, z: jax.Array) -> jax.Array:
-    return network.apply(parameters, z[0])
+    return _bounded(network, parameters, z[0])
 
 
 @partial(jax.jit, static_argnums=1)
@@ -81,7 +87,7 @@ def _losses(
     network: Network, positive: bool, parameters: Parameters, z: jax.Array, columns: jax.Array
 ) -> jax.Array:
     """`z` is (1 + points, rows, inputs). `columns` has the series' index, `inside`, then each b."""
-    outputs = network.apply(parameters, z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
+    outputs = _bounded(network, parameters, z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
     index = columns[0] + outputs[0]
     cost = jnp.exp(jnp.minimum(index, 50)) if positive else index**2 / 2
     return columns[1] * cost - (columns[2:] * outputs[1:]).sum(axis=0)
