@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="*", default=list(FAMILIES.values()))
     parser.add_argument("--small", type=int, default=1000)
     parser.add_argument("--large", type=int, default=100_000)
-    parser.add_argument("--periods", nargs="*", type=int, default=[5, 15, 30])
+    parser.add_argument("--periods", nargs="*", type=int, default=[5, 10, 15, 20, 30, 45, 60])
     parser.add_argument("--curve-rows", type=int, default=10_000)
     a = parser.parse_args()
     print("Each cell is wall seconds / CPU seconds / compilations.\n")

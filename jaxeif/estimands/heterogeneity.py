@@ -58,7 +58,8 @@ def cate_variance(treated: float = 1, control: float = 0) -> Estimand:
 
     Assumes consistency, no unmeasured confounding given W, and that both arms can occur at each W.
     The EIF vanishes if the effect is constant; near there the estimate can be negative, and the
-    interval is widened.
+    interval is widened. Any error in the fitted effect lowers the estimate, so with a thousand rows
+    or so the interval covers less often than it claims.
 
     Example: `estimate(cate_variance(), frame, columns={"W": ["age", "sex"]})`
 
