@@ -57,9 +57,9 @@ def cate_variance(treated: float = 1, control: float = 0) -> Estimand:
     """The variance of the conditional effect: E[(tau - E[tau])^2], with tau = q1(W) - q0(W).
 
     Assumes consistency, no unmeasured confounding given W, and that both arms can occur at each W.
-    The EIF vanishes if the effect is constant; near there the estimate can be negative, and the
-    interval is widened. Any error in the fitted effect lowers the estimate, so with a thousand rows
-    or so the interval covers less often than it claims.
+    The EIF vanishes if the effect is constant; near there the estimate can be negative, and no
+    interval is given. Any error in the fitted effect lowers the estimate, so the standard error
+    includes an estimate of that bias.
 
     Example: `estimate(cate_variance(), frame, columns={"W": ["age", "sex"]})`
 

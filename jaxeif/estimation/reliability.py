@@ -49,10 +49,18 @@ def assess(
     spread = Spread(covariance, np.full(len(covariance), fit.sample.design.degrees_of_freedom))
     bias, noise = fit_noise(fit, solve)
     errors = np.sqrt(np.diag(covariance))
-    unseen = (noise > 1) & (np.abs(solution.values) < 3 * np.hypot(errors, bias))
-    unseen &= unseen.any() and _vanishes_without_signal(fit, solution)
-    if (large := (np.abs(bias) > NOTABLE_BIAS * errors) & ~unseen).any():
-        spread.covariance = covariance + np.outer(bias * large, bias * large)
+    quadratic = (bias != 0) & (bias.any() and _vanishes_without_signal(fit, solution))
+    unseen = quadratic & (noise > 1) & (np.abs(solution.values) < 3 * np.hypot(errors, bias))
+    large = (np.abs(bias) > NOTABLE_BIAS * errors) & ~unseen
+    # A quadratic's bias is all of one sign, and the folds show only part of it, so it is added whole.
+    extra = np.where(quadratic, np.sqrt(bias**2 + 2 * np.abs(bias) * errors), bias * large)
+    spread.covariance = covariance + np.outer(extra, extra)
+    if (mild := quadratic & ~large & ~unseen).any():
+        spread.notes.append(
+            f"The standard error{named(mild)} includes the regressions' squared error, about "
+            f"{np.abs(bias[mild]).max():.2g} going by how the folds disagree."
+        )
+    if large.any():
         spread.warnings.append(
             f"The interval{named(large)} was widened: the squared error of the regressions, about "
             f"{np.abs(bias[large]).max():.2g} going by how the folds disagree, is not small beside "
