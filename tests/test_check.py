@@ -72,6 +72,12 @@ def test_wrong_formulas_fail(psi, wrong, support):
     assert "FAILED" in str(report)
 
 
+@pytest.mark.parametrize("values", [[1e-13, 2e-13, 5e-13], [1e9, 1e9 + 1, 1e9 + 5]])
+def test_the_verdict_does_not_depend_on_units(values):
+    assert je.check_eif(untreated_mean, untreated_mean_eif, {"Y": values})
+    assert not je.check_eif(untreated_mean, lambda P: 1.01 * untreated_mean_eif(P), {"Y": values})
+
+
 def test_the_right_log_ratio_passes():
     def eif(P):
         return arm_eif(P, 1) / P.E(outcome(P, 1)) - arm_eif(P, 0) / P.E(outcome(P, 0))

@@ -179,6 +179,12 @@ def test_a_denominator_that_changes_sign_is_an_error():
         je.estimate(lambda P: P.E(1 / outcome(P, 0)), study(), **GLM)
 
 
+def test_collinear_terms_are_an_error():
+    data = study().assign(x3=lambda d: 2 * d.x1 + 0.1)
+    with pytest.raises(ValueError, match="singular"):
+        je.estimate(je.estimands.cate_projection(["x1", "x3"]), data, **GLM)
+
+
 def test_a_standard_error_of_zero_is_withheld():
     data = study().assign(Y=lambda d: d.A * (d.Y > 2))
     with pytest.warns(je.ReliabilityWarning, match="No interval"):
@@ -199,6 +205,14 @@ def test_near_a_degenerate_eif_an_interval_covers_or_is_withheld(slope, fewest_g
     lower, upper = np.transpose([je.estimate(psi, data, **options).conf_int() for data in samples])
     assert np.mean((slope**2 < lower) | (upper < slope**2)) <= 0.1
     assert np.isfinite(lower).sum() >= fewest_given
+
+
+def test_a_variance_of_effects_adds_its_bias_to_its_error():
+    data = study().assign(Y=lambda d: d.Y + d.A * d.x1)
+    result = je.estimate(je.estimands.cate_variance(), data, **GLM)
+    plain = np.sqrt((result.influence**2).sum()) / len(data)
+    assert plain < result.std_error < 1.5 * plain
+    assert "includes the regressions' squared error" in " ".join(result.summary().split())
 
 
 def test_heterogeneity_too_faint_to_fit_gets_no_interval():

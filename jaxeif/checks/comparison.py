@@ -26,7 +26,8 @@ class Comparison:
 
     @property
     def allowed(self) -> Array:
-        rounding = 1e-14 * (1 + np.abs(self.value)) / np.sqrt(self.P.probs.min())
+        unit = min(1, *(np.nanmax(np.abs(x)) or 1 for x in self.P.atoms.values()))
+        rounding = 1e-14 * (unit + np.abs(self.value)) / np.sqrt(self.P.probs.min())
         return TOLERANCE * np.abs(self.exact).max(axis=0) + rounding
 
     @property

@@ -88,7 +88,13 @@ def assess(
         spread.notes.append(f"The interval{named(few)} uses Student's t, since {cause}.")
     thin = sizes < TOO_FEW_UNITS
     spread.withhold(thin, f"No interval is given{named(thin)}: {cause}.")
-    magnitude = np.abs(solution.jacobian) @ np.abs([solution.known[m] for m in fit.plan.marginals])
+    marginals = np.abs([solution.known[mean] for mean in fit.plan.marginals])
+    magnitude = np.abs(solution.jacobian) @ marginals
+    if np.any(magnitude > 1e13 * np.maximum(np.abs(solution.values), marginals.max(initial=0))):
+        raise DataError(
+            "The estimate is all rounding error: the estimand inverts something singular. Look for "
+            "a term that is constant or a combination of the others, or centre a very large one."
+        )
     flat = np.sqrt(np.diag(spread.covariance)) <= 2e-15 * magnitude
     spread.withhold(
         flat,
