@@ -1,12 +1,13 @@
 """Checks and helpers for the options that several families share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from numbers import Integral, Real
 from operator import or_
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxeif.errors import EstimandError, listing
 from jaxeif.language.distribution import Distribution
@@ -72,6 +73,13 @@ def follow(P: Distribution, decision: Any, arms: list[Any], outcome: Callable[[A
     decision = jnp.asarray(decision, dtype=float)
     P.require(among(decision, arms), f"The rule must choose one of `arms`: {listing(arms)}.")
     return sum((decision == a) * outcome(a) for a in arms)
+
+
+def design_matrix(terms: Iterable[Mapping[str, float]]) -> tuple[list[str], Any]:
+    """The names and the matrix of an intercept and each row's terms. An absent term is 0."""
+    rows = [{"intercept": 1.0, **own} for own in terms]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return names, np.array([[row.get(name, 0) for name in names] for row in rows], dtype=float)
 
 
 def variable_names(names: str | Iterable[str], argument: str) -> list[str]:

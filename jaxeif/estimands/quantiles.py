@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxeif.errors import EstimandError
-from jaxeif.estimands.arguments import Codes, distinct
+from jaxeif.estimands.arguments import Codes, design_matrix, distinct
 from jaxeif.language.distribution import Distribution, Estimand
 
 Levels = float | Sequence[float]
@@ -125,9 +125,8 @@ def logistic_msm(
 
     Source: Robins, Hernán and Brumback (2000); Rosenblum and van der Laan (2010).
     """
-    rows = {a: {"intercept": 1.0, **terms(a)} for a in distinct(arms, "arms")}
-    names = list(dict.fromkeys(name for row in rows.values() for name in row))
-    design = np.array([[row.get(name, 0) for name in names] for row in rows.values()], dtype=float)
+    rows = {a: terms(a) for a in distinct(arms, "arms")}
+    names, design = design_matrix(rows.values())
 
     def score(P: Distribution, b: Any) -> Any:
         W, A, Y = P["W", "A", "Y"]

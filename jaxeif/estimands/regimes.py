@@ -23,7 +23,15 @@ import numpy as np
 from jax.scipy.special import logit
 
 from jaxeif.errors import EstimandError, listing
-from jaxeif.estimands.arguments import Codes, Readings, among, distinct, follow, ordered_periods
+from jaxeif.estimands.arguments import (
+    Codes,
+    Readings,
+    among,
+    design_matrix,
+    distinct,
+    follow,
+    ordered_periods,
+)
 from jaxeif.language.distribution import Distribution, Estimand
 
 Rule = Callable[[Mapping[str, Any], Any], Any]
@@ -95,9 +103,8 @@ def marginal_structural_model(
     if regimes is None and len(periods) > 8:
         raise EstimandError(f"{len(periods)} periods have too many sequences. List some `regimes`.")
     chosen = product((0, 1), repeat=len(periods)) if regimes is None else map(tuple, regimes)
-    rows = {a: {"intercept": 1.0, **terms(a)} for a in chosen}
-    names = list(dict.fromkeys(name for row in rows.values() for name in row))
-    design = np.array([[row.get(name, 0) for name in names] for row in rows.values()], dtype=float)
+    rows = {a: terms(a) for a in chosen}
+    names, design = design_matrix(rows.values())
     if not rows or np.linalg.matrix_rank(design) < len(names):
         raise EstimandError(f"The regimes cannot tell apart the terms {listing(names)}. Drop one.")
     means = regime_mean({a: a for a in rows}, periods, censoring=censoring)

@@ -20,6 +20,7 @@ from jaxeif.graph.nodes import (
     Root,
     System,
     complement,
+    equations_among,
     factors,
     is_binary,
     is_scalar,
@@ -72,8 +73,7 @@ class Plan:
         if direct:  # the probabilities are still fitted, since overlap is judged by them
             expansions += [self._expand(mean, own=True, direct=False) for mean in self.marginals]
         values = [term.value for expansion in expansions for term in expansion.terms]
-        equations = [equation for system in systems for equation in system.equations]
-        self.roots = self.outputs + equations + (self.conjecture or values)
+        self.roots = self.outputs + equations_among(scalars) + (self.conjecture or values)
         self.nodes = walk(self.roots)
         self.regressions = [node for node in self.nodes if isinstance(node, Mean) and node.given]
         self.representers = [node for node in self.nodes if isinstance(node, Representer)]

@@ -9,7 +9,16 @@ from jaxeif.errors import EstimandError
 from jaxeif.exact.grid import REACH, Grid
 from jaxeif.exact.support import GENERIC_RANGES, Values
 from jaxeif.graph.evaluate import Evaluator
-from jaxeif.graph.nodes import Applied, Density, Indicator, Node, Root, Variable, means, walk
+from jaxeif.graph.nodes import (
+    Applied,
+    Density,
+    Indicator,
+    Node,
+    Variable,
+    equations_among,
+    means,
+    walk,
+)
 from jaxeif.language.jumps import is_threshold, jumps_in
 
 FINEST, COARSEST, MOST_ATOMS = 560, 100, 1_500_000  # points on an axis, and in all
@@ -22,7 +31,7 @@ class Axes:
     def __init__(self, roots: Sequence[Node], values: Values) -> None:
         self.values, nodes = values, walk(roots)
         self.moves = [node.move for node in nodes if isinstance(node, Applied)]
-        equations = [e for node in nodes if isinstance(node, Root) for e in node.system.equations]
+        equations = equations_among(nodes)
         expressions = [*(mean.target for mean in means(roots)), *equations]
         steps = [s for e in expressions for s in jumps_in(e) if is_threshold(s)]
         needed = [*map(self._crossing, steps), *(move.slope for move in self.moves if move.slope)]

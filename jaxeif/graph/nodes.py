@@ -186,6 +186,12 @@ def means(roots: Iterable[Node]) -> list[Mean]:
     return [node for node in walk(roots, lambda node: not node.estimated) if isinstance(node, Mean)]
 
 
+def equations_among(nodes: Iterable[Node]) -> list[Node]:
+    """The equations of the roots among some nodes, each system's once."""
+    systems = dict.fromkeys(node.system for node in nodes if isinstance(node, Root))
+    return [equation for system in systems for equation in system.equations]
+
+
 def is_scalar(node: Node) -> bool:
     """Whether it is one of the numbers that an estimand is built from: a marginal mean or a root."""
     return isinstance(node, Mean | Root) and not node.sources

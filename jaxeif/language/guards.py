@@ -1,15 +1,16 @@
 """Refuses estimands for which a derivative on a discrete distribution would mislead."""
 
 from jaxeif.errors import EstimandError
+from jaxeif.graph.arithmetic import sources_of
 from jaxeif.graph.labels import Brief
-from jaxeif.graph.nodes import Applied, Delta, Density, Node, Root, means, walk
+from jaxeif.graph.nodes import Applied, Delta, Density, Node, equations_among, means, walk
 from jaxeif.language.jumps import is_threshold, jumps_in
 from jaxeif.language.trace import Traced
 
 
 def require_marginal(traced: Traced) -> None:
     if any(node.sources for node in traced.outputs) and not traced.uses_probs:
-        names = sorted(frozenset().union(*(node.sources for node in traced.outputs)))
+        names = sorted(sources_of(traced.outputs))
         raise EstimandError(
             f"The estimand returns a function of {', '.join(names)}, one value per unit, such as a "
             "conditional effect or a dose-response curve. That has no efficient influence "
@@ -38,7 +39,7 @@ def require_differentiable(traced: Traced) -> None:
                 )
     if not traced.uses_probs:
         nodes = walk(traced.outputs)
-        equations = [e for node in nodes if isinstance(node, Root) for e in node.system.equations]
+        equations = equations_among(nodes)
         for root in (*(mean.target for mean in inner), *traced.outputs, *equations):
             _require_continuous(root, text)
         for node in nodes:
